@@ -1,0 +1,1 @@
+"""The MapReduce engine. Nothing here imports torch, `jobs` or `models`."""

@@ -1,0 +1,104 @@
+"""Runs phases of tasks, on Ray or in this process."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+
+from facereduce.cluster import executors
+from facereduce.cluster.attempt import Context, Outcome, Task
+from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.executors import Executor, InProcess, RayActors, RayTasks
+from facereduce.cluster.formats.base import InputFile
+from facereduce.cluster.job import Job
+from facereduce.cluster.mapping import MapTask
+from facereduce.cluster.options import Options
+from facereduce.cluster.progress import Progress
+from facereduce.cluster.scheduler import Scheduler
+from facereduce.cluster.splits import Plan
+from facereduce.cluster.values import concatenated
+
+ASSUMED_WORKERS = 16  # of a cluster that has yet to start any
+
+
+class Engine:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    @property
+    def is_one_machine(self) -> bool:
+        return self.options.local or executors.connect()
+
+    def gpus(self) -> float:
+        """How many Ray has now. An autoscaler may bring more."""
+        if self.options.local:
+            return 0
+        executors.connect()
+        return executors.ray_slots({"GPU": 1})
+
+    def collect(self, job: Job, files: list[InputFile], label: str) -> pa.Table:
+        """The output of a map-only job, in memory. Nothing is stored, so nothing can be resumed."""
+        job.prepare_on_driver(self)
+        tasks = self.map_tasks(job, Plan(files, []))
+        outcomes: dict[int, Outcome] = {}
+        with closing(self.mappers(job)) as executor:
+            self.perform(label, executor, Context(job, self.options, None), tasks, lambda t, o: outcomes.update({t.number: o}))
+        if damage := [each for outcome in outcomes.values() for each in outcome.commit.damage]:
+            raise FacereduceError("\n".join(damage))
+        tables = [table for number in sorted(outcomes) for table in outcomes[number].tables]
+        return concatenated(tables or [job.empty_schema().empty_table()])
+
+    def map_tasks(self, job: Job, plan: Plan) -> list[MapTask]:
+        workers = 1
+        if not self.options.local:
+            is_private = executors.connect()
+            workers = executors.ray_slots(needs := executors.map_needs(job))
+            if is_private and not workers:
+                wanted = " and ".join(f"{amount:g} {kind}" for kind, amount in needs.items())
+                raise FacereduceError(f"each task of this job needs {wanted}, which this machine does not have.")
+        workers = min(workers or ASSUMED_WORKERS, self._most(job) or 1 << 30)
+        sizes = (self.options.split_size,) * 2 if self.options.split_size else job.split_bytes
+        return [MapTask(*numbered) for numbered in enumerate(plan.splits(job.input_format, workers, *sizes))]
+
+    def mappers(self, job: Job) -> Executor:
+        return InProcess(job) if self.options.local else RayTasks(job)
+
+    def reducers(self, job: Job) -> Executor:
+        return InProcess(job) if self.options.local else RayActors(job)
+
+    def perform(
+        self,
+        label: str,
+        executor: Executor,
+        context: Context,
+        tasks: Sequence[Task],
+        on_outcome: Callable[[Any, Outcome], None],
+        on_tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        metric = None if self.is_one_machine else _counter_metric()
+        with Progress(label, sum(task.weight for task in tasks), self.options.quiet) as progress:
+            scheduler = Scheduler(executor, context, tasks, self._most(context.job), progress.say)
+            with closing(scheduler.outcomes()) as outcomes:  # type: ignore[type-var]
+                for finished in outcomes:
+                    if finished:
+                        task, outcome = finished
+                        progress.advance(task.weight, outcome.commit.counters)
+                        for name, amount in (+Counter(outcome.commit.counters)).items() if metric else ():
+                            metric.inc(amount, {"job": type(context.job).__name__, "counter": name})
+                        on_outcome(task, outcome)
+                    else:
+                        progress.tick()
+                        on_tick()
+
+    def _most(self, job: Job) -> int | None:
+        return self.options.workers or job.max_workers
+
+
+@cache
+def _counter_metric() -> Any:
+    from ray.util import metrics
+
+    return metrics.Counter("facereduce_counter", "A facereduce job's counters", tag_keys=("job", "counter"))

@@ -1,0 +1,182 @@
+"""Where attempts run: as Ray tasks, on Ray actors, or in this process."""
+
+import copy
+import logging
+import os
+import sys
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, Protocol
+
+from facereduce.cluster import local_ray
+from facereduce.cluster.attempt import Context, Outcome, Task, execute
+from facereduce.cluster.fingerprint import pickled
+from facereduce.cluster.job import Job
+
+_started_ray = False
+
+
+class WorkerLost(Exception):
+    """The process or its node died."""
+
+
+class Executor(Protocol):
+    needs: dict[str, float]  # the resources of one attempt
+    queues: bool  # whether attempts beyond the slots may be submitted
+
+    def slots(self) -> int: ...
+    def begin(self, context: Context) -> None: ...
+    def submit(self, task: Task, name: str) -> Hashable: ...
+    def wait(self, handles: list[Any], seconds: float) -> list[Any]: ...
+    def result(self, handle: Any) -> Outcome: ...
+    def cancel(self, handle: Any) -> None: ...
+    def close(self) -> None: ...
+
+
+def connect() -> bool:
+    """Joins the caller's Ray or the one at `RAY_ADDRESS`, or else starts one. True if it is that private one."""
+    global _started_ray
+    if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
+        _started_ray = os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+        if _started_ray:
+            local_ray.start()
+        else:
+            import ray
+
+            ray.init(logging_level=logging.ERROR)
+    return _started_ray
+
+
+class InProcess:
+    needs: dict[str, float] = {}
+    queues = False
+
+    def __init__(self, job: Job) -> None:
+        self._job = copy.copy(job)  # what `setup` adds must not look like a change of fields to the next run
+        object.__setattr__(self._job, "gpu_index", 0 if job.num_gpus else None)
+        self._job.setup()
+
+    def slots(self) -> int:
+        return 1
+
+    def begin(self, context: Context) -> None:
+        self._context = replace(context, job=self._job)
+
+    def submit(self, task: Task, name: str) -> Hashable:
+        self._next = task
+        return name
+
+    def wait(self, handles: list[Any], seconds: float) -> list[Any]:
+        return handles
+
+    def result(self, handle: Any) -> Outcome:
+        return execute(self._next, handle, self._context)
+
+    def cancel(self, handle: Any) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class _OnRay:
+    needs: dict[str, float]
+
+    def __init__(self, job: Job) -> None:
+        self._is_private = connect()
+        import ray
+
+        from facereduce.cluster import worker
+
+        self._ray, self._worker, self._job = ray, worker, ray.put(pickled(job))
+
+    def slots(self) -> int:
+        return ray_slots(self.needs)
+
+    def begin(self, context: Context) -> None:
+        here = os.getcwd() if self._is_private else None
+        path = [os.path.abspath(entry) for entry in sys.path] if self._is_private else []
+        self._parcel = self._worker.Parcel(self._job, self._ray.put(replace(context, job=Job())), here, path)
+
+    def wait(self, handles: list[Any], seconds: float) -> list[Any]:
+        first, rest = self._ray.wait(handles, timeout=seconds)
+        return first + self._ray.wait(rest, num_returns=len(rest), timeout=0)[0] if first and rest else first
+
+    def result(self, handle: Any) -> Outcome:
+        errors = self._ray.exceptions
+        try:
+            return self._ray.get(handle)
+        except errors.RayTaskError as error:
+            if isinstance(error.cause, errors.RayError | SystemExit | KeyboardInterrupt):
+                raise WorkerLost(str(error.cause)) from None
+            error.cause.add_note(error.traceback_str)
+            raise error.cause from None
+        except errors.RayError as error:
+            raise WorkerLost(str(error).partition("\n")[0]) from None
+
+
+def ray_slots(needs: dict[str, float]) -> int:
+    import ray
+
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return sum(int(min(node.get(kind, 0) / amount for kind, amount in needs.items()) + 1e-6) for node in nodes)
+
+
+def map_needs(job: Job) -> dict[str, float]:
+    return {"CPU": job.num_cpus or 0.01} | ({"GPU": job.num_gpus} if job.num_gpus else {})
+
+
+class RayTasks(_OnRay):
+    queues = True  # which keeps models warm, and shows an autoscaler the demand
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.needs = map_needs(job)
+        options: dict[str, Any] = {"num_cpus": job.num_cpus, "num_gpus": job.num_gpus}
+        if job.num_gpus:
+            options["runtime_env"] = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+        self._remote = self._worker.map_task.options(**options)
+
+    def submit(self, task: Task, name: str) -> Hashable:
+        return self._remote.remote(task, name, self._parcel)
+
+    def cancel(self, handle: Any) -> None:
+        self._ray.cancel(handle, force=True)
+
+    def close(self) -> None:
+        pass
+
+
+class RayActors(_OnRay):
+    """Started only after the map, with a whole CPU each, so that a single core cannot deadlock."""
+
+    needs = {"CPU": 1.0}
+    queues = False
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._idle: list[Any] = []
+        self._busy: dict[Any, Any] = {}
+
+    def submit(self, task: Task, name: str) -> Hashable:
+        actor = self._idle.pop() if self._idle else self._worker.Reducer.remote()  # type: ignore[attr-defined]
+        handle = actor.perform.remote(task, name, self._parcel)
+        self._busy[handle] = actor
+        return handle
+
+    def result(self, handle: Any) -> Outcome:
+        try:
+            outcome = super().result(handle)
+        except BaseException:
+            self.cancel(handle)
+            raise
+        self._idle.append(self._busy.pop(handle))
+        return outcome
+
+    def cancel(self, handle: Any) -> None:
+        if actor := self._busy.pop(handle, None):
+            self._ray.kill(actor)
+
+    def close(self) -> None:
+        while self._idle:
+            self._ray.kill(self._idle.pop())

@@ -1,0 +1,79 @@
+"""What the engine asks of an input format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from facereduce.cluster.storage import Location, printable
+from facereduce.cluster.tally import Tally
+
+BATCH_BYTES = 4 << 20
+
+
+class InputFile(NamedTuple):
+    base: Location  # the folder that was given, shared by its files
+    name: str
+    size: int
+    modified: int
+    named: bool = False  # given by itself, not found in a folder
+
+    @property
+    def location(self) -> Location:
+        return self.base / self.name
+
+    @property
+    def id(self) -> str:
+        return printable(self.name)
+
+    def stamp(self) -> str:
+        """Changes when the file does."""
+        identity = f"{self.base}\0{self.id}\0{self.size}\0{self.modified}"
+        return blake2b(identity.encode(), digest_size=8).hexdigest()
+
+
+class Piece(NamedTuple):
+    """A byte range. Each format decides which records a range owns, so that ranges that tile a file share none."""
+
+    file: InputFile
+    start: int
+    end: int
+
+    @classmethod
+    def whole(cls, file: InputFile) -> "Piece":
+        return cls(file, 0, file.size)
+
+
+class Format(ABC):
+    def skips(self, name: str) -> bool:
+        """Whether a file or folder with this name is passed over in a listing. Hadoop's rule by default."""
+        return name.startswith((".", "_"))
+
+    @abstractmethod
+    def cuts(self, piece: Piece, wanted: list[int]) -> list[int]:
+        """Ascending offsets inside the piece, near the wanted ones, at which it may be split."""
+
+    @abstractmethod
+    def read(self, piece: Piece, tally: Tally) -> Iterator[pa.Table]: ...
+
+    def batches(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[pa.Table]:
+        for piece in pieces:
+            tally.source = str(piece.file.location)
+            yield from self.read(piece, tally)
+
+
+def batched(rows: Iterable[tuple[Any, ...]], schema: pa.Schema, most_bytes: int = BATCH_BYTES) -> Iterator[pa.Table]:
+    def table(rows: list[tuple[Any, ...]]) -> pa.Table:
+        return pa.table([list(column) for column in zip(*rows, strict=True)], schema=schema)
+
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += sum(len(cell) + 16 if isinstance(cell, str | bytes) else 16 for cell in row)
+        if size >= most_bytes:
+            yield table(batch)
+            batch, size = [], 0
+    if batch:
+        yield table(batch)

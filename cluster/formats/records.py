@@ -1,0 +1,40 @@
+"""The default input format, which reads each file as what it is."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from facereduce.cluster.formats import containers, lines
+from facereduce.cluster.formats.base import Format, Piece
+from facereduce.cluster.formats.containers import HEAD_BYTES, Kind
+from facereduce.cluster.formats.photos import Photos, is_photo
+from facereduce.cluster.tally import Tally
+
+
+class Records(Format):
+    """SequenceFiles and Parquet give their records, photos (id, bytes), and text (byte offset, line)."""
+
+    def __init__(self, encoding: str = "utf-8") -> None:
+        self.encoding = "utf-8" if lines.is_utf8(encoding) else encoding
+
+    def cuts(self, piece: Piece, wanted: list[int]) -> list[int]:
+        if (cuts := containers.container_cuts(piece, wanted)) is not None:
+            return cuts
+        if self.encoding != "utf-8" or is_photo(piece.file.name, piece.file.location.read(HEAD_BYTES)):
+            return []
+        return self.text_cuts(piece, wanted)
+
+    def text_cuts(self, piece: Piece, wanted: list[int]) -> list[int]:
+        return wanted
+
+    def read(self, piece: Piece, tally: Tally) -> Iterator[pa.Table]:
+        head = piece.file.location.read(HEAD_BYTES)
+        kind = containers.kind_of(piece.file, head)
+        if kind is Kind.SEQUENCE:
+            return containers.sequence_tables(piece, tally, self.encoding)
+        if kind is Kind.PARQUET:
+            return containers.parquet_tables(piece, tally)
+        if kind is Kind.TAR or is_photo(piece.file.name, head):
+            return Photos().read(piece, tally)
+        blocks = lines.blocks(piece, self.encoding)
+        return (pa.table({"key": block.starts + block.offset, "value": block.text()}) for block in blocks)

@@ -1,0 +1,39 @@
+"""A private Ray on this machine that listens on loopback only and contacts nothing.
+
+By default Ray binds every interface, finds its address by aiming a socket at a public one, and asks three cloud
+metadata services who it is. Only private parts of Ray turn all that off, which is why its version is pinned.
+"""
+
+import atexit
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from contextlib import ExitStack, chdir
+from unittest import mock
+
+
+def start() -> None:
+    os.environ.update(
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # selects loopback, on Linux too
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",  # or `uv run` has the current folder uploaded
+        RAY_AUTH_MODE="token",  # other users of this machine can reach loopback
+    )
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    import ray
+    from ray._private import node, ray_constants, services
+
+    # The caller may have imported Ray before the variables were set.
+    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    # Workers import from the folder that Ray starts in before anything else, so it is an empty one.
+    empty = tempfile.TemporaryDirectory(prefix="facereduce-")
+    with ExitStack() as patches:
+        patches.enter_context(chdir(empty.name))
+        patches.enter_context(mock.patch.object(sys, "argv", [os.path.join(empty.name, "driver")]))
+        patches.enter_context(mock.patch.object(services, "start_api_server", return_value=("", None)))
+        patches.enter_context(mock.patch.object(node.Node, "start_monitor"))  # the autoscaler's
+        ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR)
+    atexit.register(empty.cleanup)
+    atexit.register(ray.shutdown)

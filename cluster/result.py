@@ -1,0 +1,93 @@
+"""Reading what a job wrote."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from facereduce.cluster.errors import FacereduceError, LostFile
+from facereduce.cluster.formats.base import InputFile, Piece
+from facereduce.cluster.formats.records import Records
+from facereduce.cluster.storage import Location
+from facereduce.cluster.tally import Tally
+from facereduce.cluster.values import Pair, concatenated, pairs_of, rows_of, table_of
+from facereduce.cluster.workspace import ERRORS, Workspace, read_record
+
+
+class Result:
+    """A finished output. It iterates as (key, value) pairs, part by part, and can be another job's input."""
+
+    def __init__(self, output: "str | os.PathLike[str] | Location") -> None:
+        self.location = Location.parse(output)
+        self._workspace = Workspace.of(self.location)
+        manifest = read_record(self._workspace.manifest)
+        if manifest is None:
+            started = self._workspace.run_record.stat()
+            raise FacereduceError(
+                f"{self.location} is unfinished. Run its command again to complete it."
+                if started
+                else f"{self.location} is not the output of a job."
+            )
+        self.job: str = manifest["job"]
+        self.about: dict[str, Any] = manifest["about"]
+        self.counters: Counter[str] = Counter(manifest["counters"])
+        self.seconds: dict[str, float] = manifest["seconds"]
+        self.damage: list[str] = manifest["damage"]
+        self._parts: dict[str, int] = manifest["parts"]
+
+    @staticmethod
+    def exists(location: Location) -> bool:
+        """Whether a run has begun on this output, finished or not."""
+        return Workspace.of(location).run_record.stat() is not None
+
+    def __repr__(self) -> str:
+        return f"Result({str(self.location)!r})"
+
+    def __iter__(self) -> Iterator[Pair]:
+        return (pair for table in self.batches() for pair in pairs_of(table))
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        return (row for table in self.batches() for row in rows_of(table))
+
+    def table(self) -> pa.Table:
+        return concatenated(list(self.batches()) or [table_of([])])
+
+    def batches(self) -> Iterator[pa.Table]:
+        for part in self.parts():
+            try:
+                yield from read_part(part.location, part.size)
+            except LostFile:
+                raise FacereduceError(f"{part.location} is damaged. Delete it and run its command again.") from None
+
+    def errors(self) -> Iterator[dict[str, Any]]:
+        """The records that were rejected: `key`, `source`, `reason` and `traceback`."""
+        if entry := self.errors_file.stat():
+            file = InputFile(self._workspace.folder, *entry)
+            for table in Records().read(Piece.whole(file), Tally()):
+                yield from map(json.loads, table["value"].to_pylist())
+
+    @property
+    def errors_file(self) -> Location:
+        return self._workspace.folder / ERRORS
+
+    def parts(self) -> list[InputFile]:
+        """The files that the manifest lists, whatever else lies in the folder."""
+        folder = self._workspace.folder
+        present = {entry.name: entry for entry in folder.files(recursive=False)}
+        for name, size in self._parts.items():
+            if name not in present or present[name].size != size:
+                raise FacereduceError(f"{folder / name} is missing or cut short. Run its command again to redo it.")
+        return [InputFile(folder, *present[name]) for name in self._parts]
+
+
+def read_part(location: Location, size: int) -> Iterator[pa.Table]:
+    tally = Tally()
+    try:
+        yield from Records().read(Piece.whole(InputFile(location.parent, location.name, size, 0)), tally)
+    except FileNotFoundError:
+        raise LostFile(location.name) from None
+    if tally.damage:
+        raise LostFile(location.name)

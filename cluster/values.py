@@ -1,0 +1,182 @@
+"""Python keys and values in Arrow columns, so that what a job yields is exactly what comes back.
+
+A column whose values share a plain type is a native Arrow column. Any other holds tagged JSON, and its field
+says so. Arrow's own inference would turn 1 into 1.0 beside a 2.5, and the result would follow the batch size.
+"""
+
+import base64
+import datetime
+import json
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from facereduce.cluster.errors import FacereduceError
+
+Pair = tuple[Any, Any]
+_TAGGED = {b"facereduce.encoding": b"json"}
+_SCALARS = {str, bytes, int, float, bool}
+_FROM_TAG: dict[str, Callable[[Any], Any]] = {
+    "$tuple": tuple,
+    "$set": set,
+    "$frozenset": frozenset,
+    "$dict": dict,
+    "$bytes": base64.b64decode,
+    "$datetime": datetime.datetime.fromisoformat,
+    "$date": datetime.date.fromisoformat,
+    "$decimal": Decimal,
+}
+
+
+def table_of(pairs: Sequence[Pair]) -> pa.Table:
+    fields, columns = zip(_column("key", [k for k, _ in pairs]), _column("value", [v for _, v in pairs]), strict=True)
+    return pa.table(list(columns), schema=pa.schema(fields))
+
+
+def column_values(table: pa.Table, column: int | str) -> list[Any]:
+    values = table[column].to_pylist()
+    if is_tagged(table.field(column)):
+        return [text and json.loads(text, object_hook=_untagged) for text in values]
+    return values
+
+
+def rows_of(table: pa.Table) -> Iterator[dict[str, Any]]:
+    columns, names = [column_values(table, number) for number in range(table.num_columns)], table.column_names
+    return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def pairs_of(table: pa.Table) -> Iterator[Pair]:
+    """The first column is the key. The value is None, the one other column, or a dict of the others."""
+    keys = column_values(table, 0)
+    if table.num_columns == 1:
+        return ((key, None) for key in keys)
+    if table.num_columns == 2 or table.column_names == ["key", "value", "source"]:
+        return zip(keys, column_values(table, 1), strict=True)
+    return zip(keys, rows_of(table.remove_column(0)), strict=True)
+
+
+def is_tagged(field: pa.Field) -> bool:
+    return _TAGGED.items() <= (field.metadata or {}).items()
+
+
+def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """A schema that holds the rows of all the others without changing a value."""
+    first, *others = schemas
+    fields = list(first)
+    for schema in others:
+        if schema.names != first.names:
+            raise FacereduceError(f"the job's tables differ in their columns: {first.names} and {schema.names}")
+        fields = [_common_field(*both) for both in zip(fields, schema, strict=True)]
+    return pa.schema(fields, first.metadata)
+
+
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    columns = [
+        _tagged_array(table[number].to_pylist()) if is_tagged(field) and not is_tagged(table.field(number))
+        else table[number].cast(field.type)
+        for number, field in enumerate(schema)
+    ]  # fmt: skip
+    return pa.table(columns, schema=schema)
+
+
+def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
+    schema = common_schema(table.schema for table in tables)
+    return pa.concat_tables(conformed(table, schema) for table in tables)
+
+
+def order_key(key: Any) -> bytes:
+    """Bytes that sort and compare as the keys do: None, numbers, bytes, text (as UTF-8), dates, tuples."""
+    if isinstance(key, str):
+        return b"\x04" + key.encode(errors="surrogatepass").replace(b"\0", b"\0\xff") + b"\0"
+    if isinstance(key, bytes):
+        return b"\x03" + key.replace(b"\0", b"\0\xff") + b"\0"
+    if isinstance(key, int | float):
+        nearest = float(key) + 0.0  # no negative zero
+        (bits,) = struct.unpack(">Q", struct.pack(">d", nearest))
+        rest = key - int(nearest) if isinstance(key, int) else 0  # what a float cannot hold of a large int
+        size = (abs(rest).bit_length() + 7) // 8
+        head = struct.pack(">BQB", 2, bits ^ (2**64 - 1 if bits >> 63 else 2**63), 128 + (size if rest > 0 else -size))
+        return head + (rest % 256**size).to_bytes(size)
+    if isinstance(key, tuple | list):
+        return b"\x06" + b"".join(map(order_key, key)) + b"\0"
+    if key is None:
+        return b"\x01"
+    if isinstance(key, datetime.date):
+        return b"\x05" + key.isoformat().encode() + b"\0"
+    if isinstance(key, np.generic):
+        return order_key(key.item())
+    raise FacereduceError(f"a key must be text, bytes, a number, a date, None or a tuple of those, not {key!r:.80}")
+
+
+def to_json(value: Any) -> str:
+    """JSON as users see it, with bytes in base64."""
+    return json.dumps(value, ensure_ascii=False, default=_plain)
+
+
+def to_text(value: Any) -> str:
+    plain = _plain(value) if not isinstance(value, str | int | float | list | tuple | dict | None) else value
+    return plain if isinstance(plain, str) else "" if plain is None else to_json(plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return sorted(value, key=order_key) if isinstance(value, set | frozenset) else str(value)
+
+
+def _column(name: str, values: list[Any]) -> tuple[pa.Field, pa.Array]:
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= _SCALARS | {list, dict} and len(kinds) <= 1:
+        try:
+            array = pa.array(values)
+            # Parquet cannot store the struct that an empty dict gives.
+            if kinds <= _SCALARS or ("struct<>" not in str(array.type) and repr(array.to_pylist()) == repr(values)):
+                return pa.field(name, array.type), array
+        except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+            pass
+    return pa.field(name, pa.string(), metadata=_TAGGED), _tagged_array(values)
+
+
+def _common_field(first: pa.Field, second: pa.Field) -> pa.Field:
+    if pa.types.is_null(first.type) or pa.types.is_null(second.type):
+        return second if pa.types.is_null(first.type) else first
+    if first.type == second.type and is_tagged(first) == is_tagged(second):
+        return first
+    if {first.type, second.type} == {pa.string(), pa.large_string()} and not (is_tagged(first) or is_tagged(second)):
+        return first.with_type(pa.large_string())
+    return pa.field(first.name, pa.string(), metadata=_TAGGED)
+
+
+def _tagged_array(values: list[Any]) -> pa.Array:
+    return pa.array([None if value is None else json.dumps(_tagged(value)) for value in values], pa.string())
+
+
+def _tagged(value: Any) -> Any:
+    match value:
+        case None | str() | int() | float():
+            return value
+        case list():
+            return [_tagged(item) for item in value]
+        case dict() if all(isinstance(key, str) and key not in _FROM_TAG for key in value):
+            return {key: _tagged(item) for key, item in value.items()}
+        case dict():
+            return {"$dict": [[_tagged(key), _tagged(item)] for key, item in value.items()]}
+        case tuple():
+            return {"$tuple": _tagged(list(value))}
+        case set() | frozenset():
+            return {"$set" if isinstance(value, set) else "$frozenset": _tagged(_plain(value))}
+        case np.generic() | np.ndarray():
+            return _tagged(value.tolist())
+    for kind in bytes, datetime.datetime, datetime.date, Decimal:
+        if isinstance(value, kind):
+            return {f"${kind.__name__.lower()}": _plain(value)}
+    raise FacereduceError(f"a result cannot hold a {type(value).__name__}: yield plain data such as a dict or tuple")
+
+
+def _untagged(entries: dict[str, Any]) -> Any:
+    tag = next(iter(entries), None)
+    return _FROM_TAG[tag](entries[tag]) if tag in _FROM_TAG else entries

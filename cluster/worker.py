@@ -1,0 +1,84 @@
+"""What runs in a Ray worker. The job is unpickled and set up once, and stays for the next task."""
+
+import os
+import sys
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cloudpickle
+import pyarrow as pa
+import ray
+
+from facereduce.cluster.attempt import Context, Outcome, Task, execute, fatal_hook
+from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.job import Job
+from facereduce.cluster.workspace import read_record
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Sent with every task. The references inside are fetched only by a worker that has not met them."""
+
+    job: Any  # reference to the pickled job
+    context: Any  # reference to the phase's context, without its job
+    folder: str | None  # the driver's, where both are on one machine
+    import_path: list[str]
+
+
+_jobs: dict[tuple[str, int | None], Job] = {}
+_contexts: dict[str, Context] = {}
+
+
+def perform(task: Task, name: str, parcel: Parcel) -> Outcome:
+    if (phase := parcel.context.hex()) not in _contexts:
+        context = ray.get(parcel.context)
+        _check_storage(context)
+        _contexts.clear()
+        _contexts[phase] = context
+    context = _contexts[phase]
+    if (key := (parcel.job.hex(), _gpu_index())) not in _jobs:
+        for other in [other for other in _jobs if other[0] != key[0]]:
+            del _jobs[other]
+        _jobs[key] = _set_up(parcel, context, key[1])
+    return execute(task, name, replace(context, job=_jobs[key]))
+
+
+# Ray's own retries are off: they rerun finished tasks, ignore their limit after an out-of-memory kill, and cannot
+# name a poison record. Without max_calls=0, a GPU task would get a new process each time.
+map_task = ray.remote(max_retries=0, max_calls=0)(perform)
+
+
+@ray.remote(num_cpus=1, max_restarts=0)
+class Reducer:
+    """Takes one partition after another, and at the end the merge."""
+
+    def perform(self, task: Task, name: str, parcel: Parcel) -> Outcome:
+        return perform(task, name, parcel)
+
+
+def _set_up(parcel: Parcel, context: Context, gpu_index: int | None) -> Job:
+    pa.set_cpu_count(1)
+    if parcel.folder:
+        os.chdir(parcel.folder)
+    sys.path += [path for path in parcel.import_path if path not in sys.path]
+    with fatal_hook(f"setup on {ray.util.get_node_ip_address()}", context.options):
+        job = cloudpickle.loads(ray.get(parcel.job))
+        object.__setattr__(job, "gpu_index", gpu_index)
+        job.setup()
+    return job
+
+
+def _gpu_index() -> int | None:
+    """Ray is told to leave CUDA_VISIBLE_DEVICES alone, since a warm process would not notice a change."""
+    if not (ids := ray.get_gpu_ids()):
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",").index(str(ids[0])) if visible else int(ids[0])
+
+
+def _check_storage(context: Context) -> None:
+    if context.workspace and (read_record(context.workspace.run_record) or {}).get("token") != context.token:
+        raise FacereduceError(
+            f"the worker on {ray.util.get_node_ip_address()} does not see {context.workspace.output} as the driver "
+            "does. On a cluster, input and output must be on shared storage, such as s3:// or a common mount."
+        )

@@ -1,0 +1,1 @@
+"""Bytes in, faces out: decoding, detection, embedding and naming. Nothing here imports Ray."""

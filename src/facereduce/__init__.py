@@ -1,0 +1,35 @@
+"""MapReduce on Ray. The names are loaded on first use, so that the command line starts at once."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from facereduce.cluster.driver import run
+    from facereduce.cluster.errors import BadRecord, FacereduceError, TransientError
+    from facereduce.cluster.fold import mapreduce
+    from facereduce.cluster.formats.photos import Photos
+    from facereduce.cluster.formats.records import Records
+    from facereduce.cluster.formats.rows import Rows
+    from facereduce.cluster.job import Job
+    from facereduce.cluster.result import Result
+
+__all__ = ["BadRecord", "FacereduceError", "Job", "Photos", "Records", "Result", "Rows", "TransientError", "mapreduce", "run"]
+
+_HOMES = {
+    "BadRecord": "errors",
+    "FacereduceError": "errors",
+    "Job": "job",
+    "Photos": "formats.photos",
+    "Records": "formats.records",
+    "Result": "result",
+    "Rows": "formats.rows",
+    "TransientError": "errors",
+    "mapreduce": "fold",
+    "run": "driver",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'facereduce' has no attribute {name!r}")
+    return getattr(import_module(f"facereduce.cluster.{_HOMES[name]}"), name)
