@@ -5,17 +5,13 @@ from dataclasses import dataclass
 from itertools import chain
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from facereduce.cluster.attempt import Attempt, Task
-from facereduce.cluster.errors import LostFile, TransientError
+from facereduce.cluster.errors import TransientError
 from facereduce.cluster.formats import writers
 from facereduce.cluster.grouping import grouping_for
-from facereduce.cluster.result import read_part
+from facereduce.cluster.result import merged_parts
 from facereduce.cluster.shuffle import read_partition
-from facereduce.cluster.sorting import sorted_tables, with_order, without_order
-from facereduce.cluster.storage import Location
-from facereduce.cluster.values import common_schema, conformed
 
 
 @dataclass
@@ -41,8 +37,6 @@ class ReduceTask(Task):
 
 @dataclass
 class MergeTask(Task):
-    """Rows with equal keys stay in the order of the parts, which neither splits nor workers change."""
-
     basis: str
     number: int = 0
     weight: int = 1
@@ -51,25 +45,13 @@ class MergeTask(Task):
     def run(self, attempt: Attempt) -> None:
         job, suffix = attempt.job, attempt.workspace.output.suffix
         parts = [(attempt.workspace.home(name), size) for name, size in attempt.context.upstream]
-        schema = common_schema([_schema_of(*part) for part in parts] or [job.empty_schema()])
-        rows = (with_order(conformed(t, schema), job.sort_column or 0) for part in parts for t in read_part(*part))
-        ordered = map(without_order, sorted_tables(rows, attempt.context.options.sort_memory))
-        exported = (job.export_batch(table, suffix) for table in chain([schema.empty_table()], ordered))
-        shown = next(exported).schema.with_metadata({writers.ABOUT: attempt.context.about})
+        ordered = merged_parts(parts, job.sort_column, attempt.context.options.sort_memory)
+        exported = (job.export_batch(rows, suffix) for rows in (ordered if parts else [job.empty_schema().empty_table()]))
+        first = next(exported)
+        schema = first.schema.with_metadata({writers.ABOUT: attempt.context.about})
         write = job.part_format if job.part_format.suffix == suffix else writers.BY_SUFFIX[suffix]
         with attempt.create("merged", suffix) as stream:
-            write(stream, shown, exported)
+            write(stream, schema, filter(len, chain([first], exported)))
 
     def __str__(self) -> str:
         return "merging the parts"
-
-
-def _schema_of(part: Location, size: int) -> pa.Schema:
-    if part.suffix != ".parquet":
-        for table in read_part(part, size):
-            return table.schema
-    try:
-        with part.open() as stream:
-            return pq.read_schema(stream)
-    except (pa.ArrowInvalid, FileNotFoundError):
-        raise LostFile(part.name) from None

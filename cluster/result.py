@@ -7,13 +7,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from facereduce.cluster.errors import FacereduceError, LostFile
 from facereduce.cluster.formats.base import InputFile, Piece
 from facereduce.cluster.formats.records import Records
+from facereduce.cluster.options import Options
+from facereduce.cluster.sorting import sorted_tables, with_order, without_order
 from facereduce.cluster.storage import Location
 from facereduce.cluster.tally import Tally
-from facereduce.cluster.values import Pair, concatenated, pairs_of, rows_of, table_of
+from facereduce.cluster.values import (
+    Pair,
+    common_schema,
+    concatenated,
+    conformed,
+    pairs_of,
+    rows_of,
+    table_of,
+)
 from facereduce.cluster.workspace import ERRORS, Workspace, read_record
 
 
@@ -36,6 +47,7 @@ class Result:
         self.counters: Counter[str] = Counter(manifest["counters"])
         self.seconds: dict[str, float] = manifest["seconds"]
         self.damage: list[str] = manifest["damage"]
+        self._sort_column: str | None = manifest["sort_column"]
         self._parts: dict[str, int] = manifest["parts"]
 
     @staticmethod
@@ -61,6 +73,10 @@ class Result:
                 yield from read_part(part.location, part.size)
             except LostFile:
                 raise FacereduceError(f"{part.location} is damaged. Delete it and run its command again.") from None
+
+    def sorted_batches(self) -> Iterator[pa.Table]:
+        """In key order across the parts, as in a merged file."""
+        return merged_parts([(part.location, part.size) for part in self.parts()], self._sort_column, Options.sort_memory)
 
     def errors(self) -> Iterator[dict[str, Any]]:
         """The records that were rejected: `key`, `source`, `reason` and `traceback`."""
@@ -91,3 +107,21 @@ def read_part(location: Location, size: int) -> Iterator[pa.Table]:
         raise LostFile(location.name) from None
     if tally.damage:
         raise LostFile(location.name)
+
+
+def merged_parts(parts: list[tuple[Location, int]], sort_column: str | None, memory: int) -> Iterator[pa.Table]:
+    """Rows with equal keys stay in the order of the parts, which neither splits nor workers change."""
+    if parts:
+        schema = common_schema(_schema_of(*part) for part in parts)
+        rows = (with_order(conformed(t, schema), sort_column or 0) for part in parts for t in read_part(*part))
+        yield from map(without_order, sorted_tables(rows, memory))
+
+
+def _schema_of(part: Location, size: int) -> pa.Schema:
+    if part.suffix != ".parquet":
+        return next(read_part(part, size)).schema
+    try:
+        with part.open() as stream:
+            return pq.read_schema(stream)
+    except (pa.ArrowInvalid, FileNotFoundError):
+        raise LostFile(part.name) from None

@@ -44,7 +44,7 @@ def backend_for(device: torch.device) -> Backend:
 class Detector:
     def __init__(self, backend: Backend, stopwatch: Stopwatch | None = None) -> None:
         self.backend = backend
-        self._stopwatch = stopwatch or Stopwatch()
+        self.stopwatch = stopwatch or Stopwatch()
 
     @torch.inference_mode()
     def detect(self, photos: Sequence[np.ndarray], min_faces: Sequence[float]) -> list[Detections]:
@@ -73,12 +73,12 @@ class Detector:
         faces = np.empty((0, 16), np.float32)
         if levels:
             sizes = upload(np.array([photo.shape[1::-1] for photo in photos]), self.backend.device)
-            with self._stopwatch("p-net"):
+            with self.stopwatch("p-net"):
                 frames = self.backend.load(photos)
                 candidates = _propose(frames, levels, self.backend.device)
-            with self._stopwatch("r-net"):
+            with self.stopwatch("r-net"):
                 candidates = _refine(frames, candidates, sizes)
-            with self._stopwatch("o-net"):
+            with self.stopwatch("o-net"):
                 faces = _finish(frames, candidates, sizes).cpu().numpy()
         areas = np.prod(faces[:, 3:5] - faces[:, 1:3], axis=1)
         faces = faces[np.lexsort([-areas, faces[:, 0]])]

@@ -1,0 +1,38 @@
+"""Any output or SequenceFile as plain rows."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.formats import lines
+from facereduce.cluster.formats.base import Piece
+from facereduce.cluster.formats.records import Records
+from facereduce.cluster.formats.rows import Rows
+from facereduce.cluster.inputs import list_inputs
+from facereduce.cluster.result import Result
+from facereduce.cluster.storage import Location
+from facereduce.cluster.tally import Tally
+from facereduce.cluster.values import rows_of
+
+
+def rows_at(path: str) -> Iterator[dict[str, Any]]:
+    location = Location.parse(path)
+    if Result.exists(location) and location.suffix not in (".seq", ".parquet", ".jsonl"):
+        result = Result(location)
+        if result.job == "BuildIndex":
+            from facereduce.jobs.search import Index
+
+            yield from Index(location).entries()
+        elif location.stat():  # merged text has lost its types, which the parts still have
+            yield from (row for table in result.sorted_batches() for row in rows_of(table))
+        else:
+            yield from result.rows()
+        return
+    tally = Tally()
+    for file in list_inputs(location, Records()):
+        suffix = lines.content_suffix(file)
+        for table in (Rows() if suffix in (".csv", ".tsv") else Records()).batches([Piece.whole(file)], tally):
+            yield from map(json.loads, filter(None, table["value"].to_pylist())) if suffix == ".jsonl" else rows_of(table)
+    if tally.damage:
+        raise FacereduceError("\n".join(tally.damage))

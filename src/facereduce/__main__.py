@@ -1,0 +1,3 @@
+from facereduce.cli import main
+
+main()

@@ -1,0 +1,30 @@
+"""The command line. A job is imported only once it is chosen."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from facereduce.cli import general, photos, text
+from facereduce.cluster.errors import FacereduceError
+
+app = typer.Typer(
+    help="Find and name faces in millions of photos, deduplicate and index: MapReduce on Ray.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # its tracebacks could show embeddings
+    rich_markup_mode=None,
+)
+for commands in photos, text, general:
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="facereduce")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (FacereduceError, OSError) as error:
+        sys.exit(f"facereduce: {error}")

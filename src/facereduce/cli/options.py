@@ -1,0 +1,70 @@
+"""Arguments that several commands share."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Exit, Option
+
+
+def _size(text: str) -> int:
+    if not (size := re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]?)i?b?", str(text).lower())) or float(size[1]) <= 0:
+        raise BadParameter("expected a size such as 500000, 64M or 1G")
+    return max(1, int(float(size[1]) * 1024 ** " kmg".index(size[2] or " ")))
+
+
+def _delimiter(text: str) -> str:
+    text = {"tab": "\t", "\\t": "\t"}.get(text, text)
+    if len(text.encode()) != 1 or text in '"\r\n':
+        raise BadParameter("expected one ASCII character, or tab")
+    return text
+
+
+def size_option(help: str) -> Any:
+    return Option(parser=_size, metavar="SIZE", help=help)
+
+
+Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders, globs or URIs.")]
+Results = Annotated[list[str], Argument(metavar="RESULTS...", help="Output of `faces` or `match`.")]
+Output = Annotated[
+    str, Option("--output", "-o", help="A folder of parts, or one .parquet, .jsonl, .csv, .tsv, .txt or .seq file.")
+]
+Encoding = Annotated[str, Option(help="Of text input.")]
+Delimiter = Annotated[str | None, Option(parser=_delimiter, metavar="CHAR", help="Between columns. [default: detected]")]
+
+_ENGINE_OPTIONS = {
+    "overwrite": (Annotated[bool, Option("--overwrite", help="Start afresh on an output that holds other results.")], False),
+    "max_errors": (Annotated[int | None, Option(min=0, help="Fail once more records than this are bad.")], None),
+    "workers": (Annotated[int | None, Option(min=1, help="Tasks at once. [default: all that fit]")], None),
+    "split_size": (Annotated[int | None, size_option("Input for each map task. [default: up to 32M]")], None),
+    "wait_seconds": (Annotated[float, Option("--wait", min=0, help="Seconds to wait for a cluster's workers.")], 900),
+    "local": (Annotated[bool, Option("--local", help="Run in this process, without Ray.")], False),
+    "quiet": (Annotated[bool, Option("--quiet", "-q", help="No progress and no summary.")], False),
+}
+
+
+def runs_job(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the engine's options, which it takes as `**engine`."""
+
+    @wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        from facereduce.cluster.submit import enter_submitters_folder
+
+        enter_submitters_folder(arguments.get("output"))
+        try:
+            command(**arguments)
+        except KeyboardInterrupt:
+            print("Interrupted. The same command resumes.", file=sys.stderr)
+            raise Exit(130) from None
+
+    own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
+    shared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        for name, (annotation, default) in _ENGINE_OPTIONS.items()
+    ]
+    wrapper.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
+    return wrapper

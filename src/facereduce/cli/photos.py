@@ -1,0 +1,173 @@
+"""The commands for photos and faces."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from facereduce.cli.options import Inputs, Output, Results, runs_job, size_option
+
+if TYPE_CHECKING:
+    from facereduce.cluster.formats.base import Format
+
+app = Typer()
+
+GALLERY_HELP = "Known people: DIR/Person Name/*.jpg or DIR/Person Name.jpg."
+Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Weights = Annotated[
+    str | None, Option(metavar="FILE", help="FaceNet weights. [default: $FACEREDUCE_WEIGHTS, or VGGFace2, fetched once]")
+]
+KeepEmbeddings = Annotated[bool, Option("--keep-embeddings", help="Store each face's embedding, which is biometric data.")]
+FalseNameRate = Annotated[float, Option(help="The share of strangers that may be named.")]
+Threshold = Annotated[float | None, Option(help="Name at this cosine, whatever the false-name rate.")]
+SkipCopies = Annotated[str | None, Option(metavar="DUPLICATES", help="Output of `dedup-images`: its copies are passed over.")]
+
+
+def _without_copies(duplicates: str | None) -> "Format | None":
+    if not duplicates:
+        return None
+    from facereduce.jobs.copies import WithoutCopies
+
+    return WithoutCopies(duplicates)
+
+
+@app.command()
+@runs_job
+def pack(
+    inputs: Inputs,
+    output: Output,
+    codec: Annotated[str | None, Option(help="default, deflate, gzip, bzip2, snappy, lz4 or zstd. [default: none]")] = None,
+    blocks: Annotated[bool, Option("--blocks/--records", help="What the codec compresses.")] = True,
+    shard_size: Annotated[int, size_option("The most that a shard holds.")] = "128M",  # type: ignore[assignment]
+    skip_copies: SkipCopies = None,
+    **engine: Any,
+) -> None:
+    """Pack photos into SequenceFile shards."""
+    from facereduce import run
+    from facereduce.jobs.pack import Pack
+
+    run(Pack(codec, blocks, shard_size, _without_copies(skip_copies)), inputs, output, **engine)
+
+
+@app.command()
+@runs_job
+def faces(
+    inputs: Inputs,
+    output: Output,
+    gallery: Annotated[str | None, Option(metavar="DIR", help=GALLERY_HELP)] = None,
+    device: Device = "auto",
+    min_face: Annotated[str, Option(help="Pixels, or a share of the shorter side such as 2%.")] = "20",
+    weights: Weights = None,
+    keep_embeddings: KeepEmbeddings = False,
+    false_name_rate: FalseNameRate = 0.001,
+    threshold: Threshold = None,
+    workers_per_gpu: Annotated[int, Option(min=1, help="Processes that share a card.")] = 4,
+    skip_copies: SkipCopies = None,
+    **engine: Any,
+) -> None:
+    """Find faces and, with a gallery, name them."""
+    from facereduce import run
+    from facereduce.jobs.faces import Faces
+
+    job = Faces(
+        gallery,
+        weights=weights,
+        device=device,
+        min_face=min_face,
+        keep_embeddings=keep_embeddings,
+        false_name_rate=false_name_rate,
+        threshold=threshold,
+        workers_per_gpu=workers_per_gpu,
+        photos=_without_copies(skip_copies),
+    )
+    run(job, inputs, output, **engine)
+
+
+@app.command()
+@runs_job
+def match(
+    results: Results,
+    output: Output,
+    gallery: Annotated[str, Option(metavar="DIR", help=GALLERY_HELP)],
+    device: Device = "auto",
+    weights: Weights = None,
+    keep_embeddings: KeepEmbeddings = False,
+    false_name_rate: FalseNameRate = 0.001,
+    threshold: Threshold = None,
+    **engine: Any,
+) -> None:
+    """Name faces again from kept embeddings, reading no photo."""
+    from facereduce import run
+    from facereduce.jobs.match import Match
+
+    job = Match(
+        results,
+        gallery,
+        weights=weights,
+        device=device,
+        keep_embeddings=keep_embeddings,
+        false_name_rate=false_name_rate,
+        threshold=threshold,
+    )
+    run(job, results, output, **engine)
+
+
+@app.command()
+@runs_job
+def group(
+    results: Results,
+    output: Output,
+    threshold: Annotated[float | None, Option(min=0, max=1, help="Cosine at which faces join. [default: by their number]")] = None,
+    export: Annotated[str | None, Option(metavar="DIR", help="Write each group's best crops there, as a gallery.")] = None,
+    **engine: Any,
+) -> None:
+    """Gather unnamed faces into people."""
+    from facereduce import run
+    from facereduce.jobs.group import Group
+    from facereduce.jobs.group_export import export_gallery
+
+    groups = run(Group(results, threshold), results, output, **engine)
+    if export:
+        export_gallery(groups, export, **engine)
+
+
+@app.command()
+def evaluate(
+    folder: Annotated[str, Argument(metavar="LABELLED_DIR", help="A folder of photos for each person.")],
+    pairs: Annotated[str | None, Option(metavar="FILE", help="Run the LFW pair protocol on these pairs.")] = None,
+    plot: Annotated[str | None, Option(metavar="FILE.svg", help="Draw the error curves.")] = None,
+    false_name_rate: FalseNameRate = 0.001,
+    device: Device = "auto",
+    weights: Weights = None,
+) -> None:
+    """Measure error rates on your own photos. Prints JSON."""
+    from facereduce.jobs import evaluate
+
+    print(json.dumps(evaluate.evaluate(folder, pairs, plot, false_name_rate, device, weights), indent=2))
+
+
+@app.command("dedup-images")
+@runs_job
+def dedup_images(
+    inputs: Inputs,
+    output: Output,
+    near: Annotated[bool, Option("--near", help="Also find resized, recompressed and rotated copies.")] = False,
+    **engine: Any,
+) -> None:
+    """Find copies of photos. Nothing is deleted."""
+    from facereduce.jobs import dedup_images
+
+    dedup_images.dedup_images(inputs, output, near, **engine)
+
+
+@app.command()
+def report(
+    results: Annotated[str, Argument(metavar="RESULTS", help="Output of `faces` or `match`.")],
+    output: Annotated[str, Option("--output", "-o", metavar="FILE.html")],
+    groups: Annotated[str | None, Option(help="Output of `group`.")] = None,
+    duplicates: Annotated[str | None, Option(help="Output of `dedup-images`.")] = None,
+) -> None:
+    """Write one HTML page for looking at the results."""
+    from facereduce.jobs.report import write_report
+
+    write_report(results, output, groups, duplicates)
