@@ -38,9 +38,11 @@ def main() -> None:
         for _ in range(max(100, 4000 // size)):
             people = random.choice(len(photos), size, replace=False)
             enrolled = [random.permutation(photos[person])[: 1 + (len(photos[person]) > 2)] for person in people]
-            means = np.stack([vectors[own].sum(axis=0) for own in enrolled])
-            indices, cosines = gallery.nearest(vectors, means / np.linalg.norm(means, axis=1)[:, None], 4)
-            scores = np.stack([gallery.evidence_of(cosines), cosines[:, 0]], axis=1)
+            places = np.repeat(np.arange(size), [len(own) for own in enrolled])
+            means = gallery.weighted_means(vectors[np.concatenate(enrolled)], places)
+            indices, weighted = gallery.nearest(vectors, means, 1 + gallery.RUNNERS_UP)
+            plain = np.max(vectors @ (means / np.linalg.norm(means, axis=1)[:, None]).T, axis=1)
+            scores = np.stack([gallery.evidence_of(weighted), plain], axis=1)
             strangers.append(scores[~np.isin(owner, people)])
             probes = np.setdiff1d(np.flatnonzero(np.isin(owner, people)), np.concatenate(enrolled))
             known.append(np.where((people[indices[probes, 0]] == owner[probes])[:, None], scores[probes], -1))

@@ -171,6 +171,7 @@ class _Driver:
         self._ledger.keep_only(commits, resumable=bool(counters["records_done"] or not failure))
         manifest = {"job": self._ledger.run["job"], "about": self._ledger.run["about"], "parts": parts}
         manifest |= {"counters": counters, "seconds": seconds, "damage": damage, "sort_column": self._job.sort_column}
+        manifest |= {"partitions": self._partitions}
         self._ledger.finish(manifest, list(_files_of(commits, "errors")), success=not failure)
         return failure
 

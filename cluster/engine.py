@@ -39,14 +39,14 @@ class Engine:
         executors.connect()
         return executors.ray_slots({"GPU": 1})
 
-    def collect(self, job: Job, files: list[InputFile], label: str) -> pa.Table:
-        """The output of a map-only job, in memory. Nothing is stored, so nothing can be resumed."""
+    def collect(self, job: Job, files: list[InputFile], label: str, strict: bool = True) -> pa.Table:
+        """The output of a map-only job, in memory. Nothing is stored. Unless `strict`, damage is passed over."""
         job.prepare_on_driver(self)
         tasks = self.map_tasks(job, Plan(files, []))
         outcomes: dict[int, Outcome] = {}
         with closing(self.mappers(job)) as executor:
             self.perform(label, executor, Context(job, self.options, None), tasks, lambda t, o: outcomes.update({t.number: o}))
-        if damage := [each for outcome in outcomes.values() for each in outcome.commit.damage]:
+        if strict and (damage := [each for outcome in outcomes.values() for each in outcome.commit.damage]):
             raise FacereduceError("\n".join(damage))
         tables = [table for number in sorted(outcomes) for table in outcomes[number].tables]
         return concatenated(tables or [job.empty_schema().empty_table()])

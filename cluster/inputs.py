@@ -29,6 +29,9 @@ def list_inputs(sources: Sources, input_format: Format, output: Location | None 
     seen: set[tuple[str, str]] = set()
     for source in (given := each_source(sources)):
         location = source.location if isinstance(source, Result) else Location.parse(source)
+        if own and isinstance(source, Result) and location.parent == own.state:
+            files += source.parts()  # an earlier step of the same command
+            continue
         if own and (location == own.output or _is_inside(location.root, location.path, own.folder)):
             raise FacereduceError(f"{location} is both input and output.")
         for file in source.parts() if isinstance(source, Result) else _expand(location, input_format):

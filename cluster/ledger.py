@@ -47,7 +47,7 @@ class Ledger:
     def open(cls, output: Location, run: dict[str, Any], overwrite: bool, private: bool) -> Iterator["Ledger"]:
         """`run` has the job's name and fingerprint, which an earlier run on this output must share."""
         workspace = Workspace.of(output)
-        _refuse_foreign_files(workspace, overwrite)
+        refuse_foreign_files(workspace, overwrite)
         workspace.state.make_folder()
         with exclusive(workspace.state, output) as may_write:
             ledger = cls(workspace, may_write, private)
@@ -181,7 +181,7 @@ class Ledger:
             list(pool.map(action, items))
 
 
-def _refuse_foreign_files(workspace: Workspace, overwrite: bool) -> None:
+def refuse_foreign_files(workspace: Workspace, overwrite: bool) -> None:
     output = workspace.output
     if not workspace.merges and output.stat():
         raise FacereduceError(f"{output} is a file, and the output would be a folder.")

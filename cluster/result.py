@@ -47,6 +47,7 @@ class Result:
         self.counters: Counter[str] = Counter(manifest["counters"])
         self.seconds: dict[str, float] = manifest["seconds"]
         self.damage: list[str] = manifest["damage"]
+        self.partitions: int = manifest["partitions"]  # 0 for a job without a reduce
         self._sort_column: str | None = manifest["sort_column"]
         self._parts: dict[str, int] = manifest["parts"]
 

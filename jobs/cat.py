@@ -21,7 +21,7 @@ def rows_at(path: str) -> Iterator[dict[str, Any]]:
     if Result.exists(location) and location.suffix not in (".seq", ".parquet", ".jsonl"):
         result = Result(location)
         if result.job == "BuildIndex":
-            from facereduce.jobs.search import Index
+            from facereduce.jobs.index.search import Index
 
             yield from Index(location).entries()
         elif location.stat():  # merged text has lost its types, which the parts still have

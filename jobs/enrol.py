@@ -26,7 +26,7 @@ from facereduce.models.gallery import RUNNER_UP_WEIGHT, Gallery
 from facereduce.models.min_face import MinFace
 from facereduce.models.weights import Weights
 
-PORTRAIT_FACES = MinFace(least=30, share=0.04)
+PORTRAIT_FACES = MinFace(share=0.04)
 MOST_WARNINGS = 200
 _SCHEMA = pa.schema({"file": pa.string(), "error": pa.string(), "embedding": pa.list_(pa.float32())})
 
@@ -66,6 +66,11 @@ def person_of(file: str) -> str:
     return normalize("NFC", file.partition("/")[0] if "/" in file else posixpath.splitext(file)[0])
 
 
+def check_rate(rate: float) -> None:
+    if not 0 < rate <= 0.1:
+        raise FacereduceError("--false-name-rate must be above 0 and at most 0.1")
+
+
 def labelled_photos(folder: Location) -> list[InputFile]:
     if not folder.is_folder():
         raise FacereduceError(f"{folder} is not a folder. It should hold a folder or a photo for each person.")
@@ -82,8 +87,7 @@ class Naming:
     gallery: Gallery | None = None
 
     def __post_init__(self) -> None:
-        if not 0 < self.false_name_rate <= 0.1:
-            raise FacereduceError("--false-name-rate must be above 0 and at most 0.1")
+        check_rate(self.false_name_rate)
         if self.threshold is not None and not -1 <= self.threshold <= 1:
             raise FacereduceError("--threshold is a cosine, from -1 to 1")
         files = labelled_photos(self.folder)

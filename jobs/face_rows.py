@@ -113,6 +113,13 @@ class FaceRows(Records):
                 raise _not_face_rows(piece.file) from None
 
 
+def is_face_rows(file: InputFile) -> bool:
+    try:
+        return next(FaceRows().read(Piece.whole(file), Tally()), None) is not None
+    except FacereduceError:
+        return False
+
+
 def about_results(file: InputFile) -> dict[str, Any]:
     """What the run that wrote this file recorded."""
     if containers.sniff(file) is not Kind.PARQUET:

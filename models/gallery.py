@@ -2,6 +2,7 @@
 
 A face's evidence is its cosine with the nearest person, less half the mean cosine of the next three. A stranger
 who resembles one person tends to resemble several, so this names more known people for the same false names.
+The cosines are weighted a little toward people whose own photos vary, as their next photo will.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,15 +22,15 @@ MOST_PROBES = 5000
 RATES = (0.1, 0.01, 0.001, 0.0001)
 STRANGER_EVIDENCE = {
     1: (0.223, 0.391, 0.514, 0.610),
-    2: (0.273, 0.427, 0.546, 0.630),
+    2: (0.273, 0.427, 0.546, 0.629),
     3: (0.296, 0.440, 0.553, 0.633),
-    5: (0.302, 0.437, 0.546, 0.622),
-    10: (0.296, 0.420, 0.516, 0.578),
-    20: (0.300, 0.414, 0.497, 0.551),
-    50: (0.310, 0.410, 0.475, 0.514),
-    100: (0.319, 0.405, 0.463, 0.503),
-    300: (0.328, 0.398, 0.439, 0.466),
-    600: (0.335, 0.394, 0.430, 0.453),
+    5: (0.302, 0.437, 0.545, 0.622),
+    10: (0.296, 0.419, 0.515, 0.578),
+    20: (0.300, 0.413, 0.496, 0.550),
+    50: (0.310, 0.409, 0.474, 0.514),
+    100: (0.318, 0.404, 0.461, 0.497),
+    300: (0.328, 0.397, 0.439, 0.466),
+    600: (0.334, 0.393, 0.430, 0.454),
 }
 
 
@@ -62,7 +63,7 @@ def stranger_evidence(people: int, rate: float) -> float:
 @dataclass
 class Gallery:
     names: list[str]
-    people: np.ndarray = field(repr=False)  # [people, 512] the normalised mean of each one's photos
+    people: np.ndarray = field(repr=False)  # [people, 512] along the mean of each one's photos; length is weight
     threshold: float
     uses_evidence: bool = True  # or else the threshold is a plain cosine
     tightened_by: float = 1.0
@@ -97,13 +98,15 @@ class Gallery:
                     warnings.append(f"{people[person]} and {people[other]} look like one person (cosine {cosines[1]:.2f})")
         if threshold is not None:
             return cls(people, means, threshold, uses_evidence=False, warnings=warnings)
+        means = weighted_means(vectors, owner)
         factor = _tightening(vectors, owner, means, twin)
         return cls(people, means, stranger_evidence(len(people), false_name_rate) * factor, True, factor, warnings)
 
     def scores(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each face: the nearest person, the cosine, and the number that is held against the threshold."""
-        indices, cosines = nearest(vectors, self.people, 1 + RUNNERS_UP)
-        return indices[:, 0], cosines[:, 0], evidence_of(cosines) if self.uses_evidence else cosines[:, 0]
+        indices, weighted = nearest(vectors, self.people, 1 + RUNNERS_UP)
+        cosine = weighted[:, 0] / np.linalg.norm(self.people[indices[:, 0]], axis=1)
+        return indices[:, 0], cosine, evidence_of(weighted) if self.uses_evidence else cosine
 
     def name(self, vectors: np.ndarray, photo: np.ndarray, widths: np.ndarray) -> tuple[list[str | None], np.ndarray]:
         """Names and cosines for faces [N, 512] from any number of photos, given each one's photo and width."""
@@ -115,6 +118,16 @@ class Gallery:
         named[passed] = cosine[passed] >= NEAR_CERTAIN
         named[passed[firsts]] = True
         return [self.names[at] if keep else None for at, keep in zip(person.tolist(), named, strict=True)], cosine
+
+
+def weighted_means(vectors: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    sums, counts = _sums(vectors, owner), np.bincount(owner)
+    weights = np.ones(len(sums), np.float32)
+    if (several := counts > 1).any():
+        # The mean cosine between a person's photos follows from the length of their sum.
+        agreement = (np.sum(sums[several] ** 2, axis=1) / counts[several] - 1) / (counts[several] - 1)
+        weights[several] = np.clip(((1 + agreement.mean()) / (1 + agreement.clip(0))) ** 0.35, 0.94, 1.08)
+    return _unit(sums) * weights[:, None]
 
 
 def _sums(vectors: np.ndarray, owner: np.ndarray) -> np.ndarray:

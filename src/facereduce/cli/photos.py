@@ -168,6 +168,6 @@ def report(
     duplicates: Annotated[str | None, Option(help="Output of `dedup-images`.")] = None,
 ) -> None:
     """Write one HTML page for looking at the results."""
-    from facereduce.jobs.report import write_report
+    from facereduce.jobs.report.page import write_report
 
     write_report(results, output, groups, duplicates)

@@ -64,7 +64,7 @@ def index(
     **engine: Any,
 ) -> None:
     """Build an inverted index of documents, or of who is in which photo."""
-    from facereduce.jobs.index import build_index
+    from facereduce.jobs.index.build import build_index
 
     names = [name.strip() for name in (fields or "").split(",") if name.strip()]
     build_index(inputs, output, _column(id), names, stem, delimiter, encoding, **engine)
@@ -78,7 +78,7 @@ def search(
     as_json: Annotated[bool, Option("--json", help="JSON lines with id and score.")] = False,
 ) -> None:
     """Search an index, best first."""
-    from facereduce.jobs.search import Index
+    from facereduce.jobs.index.search import Index
 
     for document, score in Index(index).search(query, top):
         print(json.dumps({"id": document, "score": score}, ensure_ascii=False) if as_json else f"{document}\t{score}")

@@ -1,0 +1,82 @@
+"""Documents from tables, folders of text files, SequenceFiles and face results: an id and fields of text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.formats import containers, lines
+from facereduce.cluster.formats.base import Format, InputFile, Piece, batched
+from facereduce.cluster.formats.containers import Kind
+from facereduce.cluster.formats.dialect import folded
+from facereduce.cluster.formats.photos import is_photo
+from facereduce.cluster.formats.rows import Column, Rows, find_column, is_json_lines
+from facereduce.cluster.tally import Tally
+from facereduce.jobs.face_rows import FaceRows, FlatFaces
+
+ID = "\0id"
+_TEXT_FILES = pa.schema({ID: pa.string(), "content": pa.string()})
+
+
+class Documents(Format):
+    def __init__(self, id: Column | None, fields: Sequence[str], delimiter: str | None, encoding: str) -> None:
+        self.id, self.fields = id, tuple(fields)
+        self.rows = Rows(id, names=fields, delimiter=delimiter, encoding=encoding)
+
+    def cuts(self, piece: Piece, wanted: list[int]) -> list[int]:
+        return [] if self._is_one_document(piece.file) else self.rows.cuts(piece, wanted)
+
+    def batches(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[pa.Table]:
+        for are_documents, run in groupby(pieces, lambda piece: self._is_one_document(piece.file)):
+            if are_documents:
+                yield from batched(self._texts(run, tally), _TEXT_FILES)
+            else:
+                yield from super().batches(run, tally)
+
+    def read(self, piece: Piece, tally: Tally) -> Iterator[pa.Table]:
+        if containers.sniff(piece.file) is Kind.SEQUENCE:
+            tables = Rows(encoding=self.rows.encoding).read(piece, tally)
+            tables = (table.rename_columns(["id", "content"]) for table in tables)
+        else:
+            tables = self.rows.read(piece, tally)
+        for table in filter(len, tables):
+            names = table.column_names
+            if not self.id and "id" not in map(folded, names):
+                raise FacereduceError(f"{tally.source} has no column 'id'. Choose one with --id: {', '.join(names)}")
+            number = find_column(names, self.id or "id", tally.source)
+            fields = [find_column(names, name, tally.source) for name in self.fields]
+            fields = fields or [other for other in range(len(names)) if other != number]
+            has_id = pc.not_equal(pc.utf8_trim_whitespace(table[number].fill_null("")), "")
+            for row in table.filter(pc.invert(has_id)).to_pylist():
+                tally.reject_unread(None, f"the row has no id: {row!r:.200}")
+            yield table.select([number, *fields]).rename_columns([ID, *(names[at] for at in fields)]).filter(has_id)
+
+    def _is_one_document(self, file: InputFile) -> bool:
+        """A text file is a table if its suffix or the options say so, or if it was named and has an id column."""
+        if self.id or is_json_lines(file) or lines.content_suffix(file) in (".csv", ".tsv", ".tab"):
+            return False
+        if containers.sniff(file) is not Kind.OTHER or set(map(folded, self.fields)) - {"content"}:
+            return False
+        header = self.rows.dialect(file).header if file.named and not self.fields else None
+        return not (header and len(header) > 1 and "id" in map(folded, header))
+
+    def _texts(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[tuple[str, str]]:
+        for piece in pieces:
+            if is_photo(piece.file.name, b""):
+                tally.reject_unread(piece.file.id, "it is a photo, not text", str(piece.file.location))
+            elif piece.file.size > lines.MAX_LINE_BYTES:
+                raise FacereduceError(f"{piece.file.location} is past the limit of {lines.MAX_LINE_BYTES >> 20} MiB for a document")
+            else:
+                yield piece.file.id, b"".join(block.data for block in lines.blocks(piece, self.rows.encoding)).decode()
+
+
+class PhotoNames(FaceRows):
+    """Each photo is a document, whose field `name` lists the people in it."""
+
+    def read(self, piece: Piece, tally: Tally) -> Iterator[pa.Table]:
+        for rows in super().read(piece, tally):
+            names = FlatFaces.of(rows).columns["name"]
+            offsets = rows["faces"].combine_chunks().offsets
+            yield pa.table({ID: rows["image_id"], "name": pa.ListArray.from_arrays(pc.subtract(offsets, offsets[0]), names)})

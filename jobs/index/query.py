@@ -1,0 +1,91 @@
+"""The query language. Any text is a query: what does not parse as an operator is words."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from facereduce.cluster.errors import FacereduceError
+
+MOST_TOKENS = 2000
+MOST_DEPTH = 100
+_TOKEN = re.compile(r'[()]|(?:(?P<field>[^\s:"“”„()]+):)?(?:["“„](?P<phrase>[^"“”]*)["“”]|(?P<word>[^\s"“”„()]+))')
+
+
+@dataclass(frozen=True)
+class Words:
+    field: str | None
+    text: str
+    is_phrase: bool
+
+
+@dataclass(frozen=True)
+class Operation:
+    operator: str  # AND, OR or NOT
+    operands: list["Query"]
+
+
+Query = Words | Operation
+
+
+def parse(text: str, field_named: Callable[[str], str | None]) -> Query:
+    """NOT binds tightest, then AND, then OR, which is also what a space means."""
+    tokens: list[Words | str] = []
+    for match in _TOKEN.finditer(text):
+        field = field_named(match["field"]) if match["field"] else None
+        if match[0] in ("(", ")", "AND", "OR", "NOT"):
+            tokens.append(match[0])
+        elif match["word"] and match["word"][-1] == ":" and text.startswith("(", match.end()) and field_named(match[0][:-1]):
+            tokens.append(match[0])  # field:(...)
+        elif match["field"] and not field:
+            tokens += [Words(None, match["field"], False), Words(None, match["phrase"] or match["word"] or "", not match["word"])]
+        else:
+            tokens.append(Words(field, match["phrase"] or match["word"] or "", not match["word"]))
+    if len(tokens) > MOST_TOKENS:
+        raise FacereduceError(f"the query has more than {MOST_TOKENS:,} words.")
+    tokens.reverse()
+
+    def any_of(field: str | None, depth: int) -> Query:
+        wanted, unwanted = [], []
+        while tokens and not (tokens[-1] == ")" and depth):
+            is_explicit = tokens[-1] == "OR"
+            if tokens[-1] in (")", "AND", "OR"):
+                tokens.pop()
+                if not is_explicit or not tokens or tokens[-1] in (")", "AND", "OR"):
+                    continue
+            clause = all_of(field, depth)
+            # `a NOT b` excludes b, while `a OR NOT b` means what it says.
+            excludes = not is_explicit and _is_negative(clause) and not (tokens and tokens[-1] == "OR" and not wanted)
+            (unwanted if excludes else wanted).append(clause)
+        either = [Operation("OR", wanted)] if wanted or not unwanted else []
+        return Operation("AND", [*either, *unwanted])
+
+    def all_of(field: str | None, depth: int) -> Query:
+        operands = [single(field, depth)]
+        while len(tokens) > 1 and tokens[-1] == "AND" and tokens[-2] not in (")", "AND", "OR"):
+            tokens.pop()
+            operands.append(single(field, depth))
+        return operands[0] if len(operands) == 1 else Operation("AND", operands)
+
+    def single(field: str | None, depth: int) -> Query:
+        if depth > MOST_DEPTH:
+            raise FacereduceError(f"the query is nested more than {MOST_DEPTH} deep.")
+        token = tokens.pop()
+        if isinstance(token, Words):
+            return Words(token.field or field, token.text, token.is_phrase)
+        if token == "NOT":
+            if not tokens or tokens[-1] in (")", "AND", "OR"):
+                return Words(field, "not", False)
+            return Operation("NOT", [single(field, depth + 1)])
+        if token != "(":
+            return single(field_named(token[:-1]), depth)
+        inner = any_of(field, depth + 1)
+        del tokens[-1:]
+        return inner
+
+    return any_of(None, 0)
+
+
+def _is_negative(query: Query) -> bool:
+    return isinstance(query, Operation) and (
+        query.operator == "NOT" or (query.operator == "AND" and all(map(_is_negative, query.operands)))
+    )
