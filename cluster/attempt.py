@@ -135,8 +135,10 @@ class Attempt:
         if self.context.workspace is None:
             self.tables += rest
             return
-        waiting: list[Iterable[pa.Table]] = [[first]] if (first := next(rest, None)) is not None else []
-        schema = first and first.schema
+        if (first := next(rest, None)) is None:
+            return
+        waiting: list[Iterable[pa.Table]] = [[first]]
+        schema = first.schema
 
         def fitting(tables: Iterable[pa.Table], written: pa.Schema) -> Iterator[pa.Table]:
             nonlocal schema

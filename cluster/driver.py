@@ -114,7 +114,9 @@ class _Driver:
     def _reduce(self, maps: list[Commit]) -> list[Commit]:
         shuffled = _files_of(maps, "shuffle")
         basis = _digest(shuffled)
-        return self._on_actors([ReduceTask(number, f"{basis}:{number}") for number in range(self._partitions)], shuffled)
+        return self._on_actors(
+            [ReduceTask(number, f"{basis}:{number}") for number in range(self._partitions)], shuffled
+        )
 
     def _merge(self, parts: dict[str, int]) -> list[Commit]:
         return self._on_actors([MergeTask(_digest(parts))], parts)
@@ -132,7 +134,9 @@ class _Driver:
             counters = Counter(outcome.commit.counters)
             self.fresh_records += max(0, counters["records_in"] - counters["errors"] - outcome.copied)
             if first := outcome.first_rejection:
-                self._count_errors(counters["errors"], first.traceback or f"{first.source}: {first.key}: {first.reason}")
+                self._count_errors(
+                    counters["errors"], first.traceback or f"{first.source}: {first.key}: {first.reason}"
+                )
 
         run = self._ledger.run
         about = json.dumps({"format": FORMAT_VERSION, "job": run["job"], "about": run["about"]})
@@ -150,7 +154,9 @@ class _Driver:
     def _count_errors(self, more: int, example: str) -> None:
         self._errors += more
         if (most := self._engine.options.max_errors) is not None and self._errors > most:
-            raise FacereduceError(f"{self._errors:,} records failed, which passes --max-errors {most}.\n{example}".strip())
+            raise FacereduceError(
+                f"{self._errors:,} records failed, which passes --max-errors {most}.\n{example}".strip()
+            )
 
     def _finish(self, commits: list[Commit], parts: dict[str, int]) -> str | None:
         counters: Counter[str] = Counter(records_in=0, records_done=0, errors=0, records_out=0)

@@ -1,6 +1,5 @@
 """Runs phases of tasks, on Ray or in this process."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cache
@@ -45,7 +44,9 @@ class Engine:
         tasks = self.map_tasks(job, Plan(files, []))
         outcomes: dict[int, Outcome] = {}
         with closing(self.mappers(job)) as executor:
-            self.perform(label, executor, Context(job, self.options, None), tasks, lambda t, o: outcomes.update({t.number: o}))
+            self.perform(
+                label, executor, Context(job, self.options, None), tasks, lambda t, o: outcomes.update({t.number: o})
+            )
         if strict and (damage := [each for outcome in outcomes.values() for each in outcome.commit.damage]):
             raise FacereduceError("\n".join(damage))
         tables = [table for number in sorted(outcomes) for table in outcomes[number].tables]
@@ -78,7 +79,6 @@ class Engine:
         on_outcome: Callable[[Any, Outcome], None],
         on_tick: Callable[[], None] = lambda: None,
     ) -> None:
-        metric = None if self.is_one_machine else _counter_metric()
         with Progress(label, sum(task.weight for task in tasks), self.options.quiet) as progress:
             scheduler = Scheduler(executor, context, tasks, self._most(context.job), progress.say)
             with closing(scheduler.outcomes()) as outcomes:  # type: ignore[type-var]
@@ -86,8 +86,8 @@ class Engine:
                     if finished:
                         task, outcome = finished
                         progress.advance(task.weight, outcome.commit.counters)
-                        for name, amount in (+Counter(outcome.commit.counters)).items() if metric else ():
-                            metric.inc(amount, {"job": type(context.job).__name__, "counter": name})
+                        if not self.is_one_machine:
+                            _report_to_ray(type(context.job).__name__, outcome.commit.counters)
                         on_outcome(task, outcome)
                     else:
                         progress.tick()
@@ -95,6 +95,12 @@ class Engine:
 
     def _most(self, job: Job) -> int | None:
         return self.options.workers or job.max_workers
+
+
+def _report_to_ray(job: str, counters: dict[str, int]) -> None:
+    for name, amount in counters.items():
+        if amount > 0:
+            _counter_metric().inc(amount, {"job": job, "counter": name})
 
 
 @cache

@@ -159,7 +159,7 @@ class RayActors(_OnRay):
         self._busy: dict[Any, Any] = {}
 
     def submit(self, task: Task, name: str) -> Hashable:
-        actor = self._idle.pop() if self._idle else self._worker.Reducer.remote()  # type: ignore[attr-defined]
+        actor = self._idle.pop() if self._idle else self._worker.Reducer.remote()
         handle = actor.perform.remote(task, name, self._parcel)
         self._busy[handle] = actor
         return handle

@@ -16,7 +16,15 @@ import cloudpickle
 from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.job import Job
 
-_CLASS_BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
+_CLASS_BOOKKEEPING = {
+    "__module__",
+    "__doc__",
+    "__dict__",
+    "__weakref__",
+    "__slotnames__",
+    "__firstlineno__",
+    "_abc_impl",
+}
 _CLASS_BOOKKEEPING |= {"__annotations__", "__annotate_func__", "__dataclass_fields__", "__dataclass_params__"}
 
 

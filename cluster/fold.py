@@ -18,7 +18,8 @@ from facereduce.cluster.result import read_part
 from facereduce.cluster.storage import Location
 from facereduce.cluster.values import Pair, order_key, pairs_of
 
-Item, Accumulator = TypeVar("Item"), TypeVar("Accumulator")
+Item = TypeVar("Item")
+Accumulator = TypeVar("Accumulator")
 Emit = Callable[[Any, Any], None]
 
 
@@ -60,7 +61,8 @@ def mapreduce(
         result = run(_Gather(f1), folder / "items.parquet", folder / "groups", quiet=True, **options)
         parts = [(pair for t in read_part(part.location, part.size) for pair in pairs_of(t)) for part in result.parts()]
         for _, group in merge(*parts):
-            acc0 = f2(*pickle.loads(group), acc0)
+            key, values = pickle.loads(group)
+            acc0 = f2(key, values, acc0)
         return acc0
     finally:
         folder.delete_folder()

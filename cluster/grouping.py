@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 import cloudpickle
 import numpy as np
@@ -24,7 +24,7 @@ from facereduce.cluster.shuffle import ShuffleWriter, hash_partitions
 from facereduce.cluster.sorting import ORDER, key_starts, sorted_tables, with_order, without_order
 from facereduce.cluster.values import Pair, column_values, order_key, pairs_of, table_of
 
-Chunk = pa.Table | list[Pair]
+Chunk: TypeAlias = pa.Table | list[Pair]
 Group = tuple[Any, Iterator[Any]]
 MOST_PARTITIONS = 65_536
 _PICKLED = pa.schema({ORDER: pa.binary(), "group": pa.binary()})
@@ -186,7 +186,9 @@ class ByColumns(_Grouping):
         with fatal_hook("combine", self.options):
             combined = self.job.combine_batch(table)
         if combined.schema.types != table.schema.types:
-            raise FacereduceError(f"combine must keep the column types {table.schema.types}, not {combined.schema.types}")
+            raise FacereduceError(
+                f"combine must keep the column types {table.schema.types}, not {combined.schema.types}"
+            )
         return combined.rename_columns(table.column_names)
 
     @staticmethod

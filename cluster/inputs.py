@@ -50,7 +50,7 @@ def _is_inside(root: str, path: str, folder: Location) -> bool:
 
 def _expand(location: Location, input_format: Format) -> Iterator[InputFile]:
     if entry := location.stat():
-        yield InputFile(location.parent, *entry, named=True)
+        yield InputFile.alone(location, entry)
     elif location.is_folder():
         yield from Result(location).parts() if Result.exists(location) else _listed(location, input_format, ["*"])
     elif wildcard := _WILDCARD.search(location.path):

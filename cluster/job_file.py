@@ -30,7 +30,11 @@ def load_job(reference: str, arguments: dict[str, Any]) -> Job:
     sys.path.append(str(path.absolute().parent))  # last, so that a stray file there shadows nothing
     try:
         specification.loader.exec_module(module)
-        jobs = {key: item for key, item in vars(module).items() if isinstance(item, type) and issubclass(item, Job) and item is not Job}
+        jobs = {
+            key: item
+            for key, item in vars(module).items()
+            if isinstance(item, type) and issubclass(item, Job) and item is not Job
+        }
         if name not in jobs:
             raise FacereduceError(f"{path} has no Job named {name}. It has: {', '.join(jobs) or 'none'}")
         return jobs[name](**arguments)

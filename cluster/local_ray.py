@@ -23,7 +23,7 @@ def start() -> None:
     )
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
-    from ray._private import node, ray_constants, services
+    from ray._private import node, ray_constants, services, utils
 
     # The caller may have imported Ray before the variables were set.
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
@@ -34,6 +34,8 @@ def start() -> None:
         patches.enter_context(mock.patch.object(sys, "argv", [os.path.join(empty.name, "driver")]))
         patches.enter_context(mock.patch.object(services, "start_api_server", return_value=("", None)))
         patches.enter_context(mock.patch.object(node.Node, "start_monitor"))  # the autoscaler's
+        # As if the dashboard were not installed: its agent then loads no metrics reporters, a second of CPU.
+        patches.enter_context(mock.patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError()))
         ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR)
     atexit.register(empty.cleanup)
     atexit.register(ray.shutdown)

@@ -101,7 +101,9 @@ class _Mapper:
 
     def _map_portion(self, batch: pa.Table, records: range) -> Iterator[Chunk]:
         if records.start in self._task.poison:
-            self._tally.reject(next(pairs_of(batch))[0], "the record crashes the process that maps it", _source(batch, 0))
+            self._tally.reject(
+                next(pairs_of(batch))[0], "the record crashes the process that maps it", _source(batch, 0)
+            )
             return
         chunks = self._by_batch(batch) if defines(self._job, "map_batch") else in_chunks(self._by_record(batch))
         while True:

@@ -64,7 +64,9 @@ def summary(result: Result, reused: int, seconds: float) -> str:
         f"{result.job}: {counters['records_in']:,} records in, {done}, {counters['errors']:,} errors, "
         f"{counters['records_out']:,} rows in {result.location}, {seconds:.1f} s"
     ]
-    if own := [f"{name.replace('_', ' ')} {count:,}" for name, count in counters.items() if name not in _ENGINE_COUNTERS]:
+    if own := [
+        f"{name.replace('_', ' ')} {count:,}" for name, count in counters.items() if name not in _ENGINE_COUNTERS
+    ]:
         lines.append("  " + ", ".join(own))
     for error, _ in zip(result.errors(), range(5), strict=False):
         trace = error["traceback"] if not any("Traceback" in line for line in lines) else None

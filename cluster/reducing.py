@@ -46,7 +46,9 @@ class MergeTask(Task):
         job, suffix = attempt.job, attempt.workspace.output.suffix
         parts = [(attempt.workspace.home(name), size) for name, size in attempt.context.upstream]
         ordered = merged_parts(parts, job.sort_column, attempt.context.options.sort_memory)
-        exported = (job.export_batch(rows, suffix) for rows in (ordered if parts else [job.empty_schema().empty_table()]))
+        exported = (
+            job.export_batch(rows, suffix) for rows in (ordered if parts else [job.empty_schema().empty_table()])
+        )
         first = next(exported)
         schema = first.schema.with_metadata({writers.ABOUT: attempt.context.about})
         write = job.part_format if job.part_format.suffix == suffix else writers.BY_SUFFIX[suffix]

@@ -77,7 +77,9 @@ class Result:
 
     def sorted_batches(self) -> Iterator[pa.Table]:
         """In key order across the parts, as in a merged file."""
-        return merged_parts([(part.location, part.size) for part in self.parts()], self._sort_column, Options.sort_memory)
+        return merged_parts(
+            [(part.location, part.size) for part in self.parts()], self._sort_column, Options.sort_memory
+        )
 
     def errors(self) -> Iterator[dict[str, Any]]:
         """The records that were rejected: `key`, `source`, `reason` and `traceback`."""

@@ -83,7 +83,12 @@ class Scheduler:
             if is_disk_full(error) or (self._options.local and not isinstance(error, TransientError)):
                 raise
             hint = ". Every node must see the input" if isinstance(error, FileNotFoundError) else ""
-            self._retry(flight.task, f"{error}{hint}", cost=3 if isinstance(error, FileNotFoundError | PermissionError) else 1, pause=True)
+            self._retry(
+                flight.task,
+                f"{error}{hint}",
+                cost=3 if isinstance(error, FileNotFoundError | PermissionError) else 1,
+                pause=True,
+            )
         else:
             self._seconds_done += outcome.commit.seconds[flight.task.phase]
             self._weight_done += flight.task.weight
@@ -137,14 +142,10 @@ class Scheduler:
         patience = self._options.stall_seconds * (1 + self._failures[flight.task.number])
         if not self._context.workspace or not self._slots or now - flight.heard < patience:
             return False
-        pulse = self._read_pulse(flight)
-        if pulse is None and flight.pulse is None and now - flight.began < 10 * patience:
-            flight.heard = now  # it has not started, most likely because it is queued
-            return False
-        if pulse != flight.pulse:
-            flight.pulse, flight.heard = pulse or flight.pulse, now
-            return pulse is None and now - flight.began > 10 * patience
-        return True
+        earlier, flight.pulse, flight.heard = flight.pulse, self._read_pulse(flight), now
+        if flight.pulse is None and earlier is None:  # it has not started, most likely because it is queued
+            return now - flight.began > 10 * patience
+        return flight.pulse == earlier
 
     def _is_straggler(self, flight: Flight, now: float) -> bool:
         """A second attempt is worth a slot that would otherwise be idle."""

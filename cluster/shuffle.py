@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from facereduce.cluster.errors import LostFile
-from facereduce.cluster.sorting import string_words
+from facereduce.cluster.sorting import LOW_BYTES, string_words
 from facereduce.cluster.storage import Location
 
 _TRAILER = struct.Struct("<II")
@@ -31,9 +31,12 @@ def hash_partitions(keys: pa.Array, partitions: int) -> np.ndarray:
         counts = np.maximum(1, (lengths + 7) >> 3)
         firsts = counts.cumsum() - counts
         within = 8 * (np.arange(counts.sum()) - np.repeat(firsts, counts))
-        starts, lengths, places = np.repeat(starts, counts) + within, np.repeat(lengths, counts) - within, within.astype(np.uint64)
-    masks = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
-    hashes = _mixed((words[starts] & masks[np.minimum(lengths, 8)]) + places * _ODD)
+        starts, lengths, places = (
+            np.repeat(starts, counts) + within,
+            np.repeat(lengths, counts) - within,
+            within.astype(np.uint64),
+        )
+    hashes = _mixed((words[starts] & LOW_BYTES[np.minimum(lengths, 8)]) + places * _ODD)
     return (hashes if firsts is None else np.add.reduceat(hashes, firsts)) % partitions
 
 
@@ -86,7 +89,9 @@ def read_partition(location: Location, size: int, partition: int) -> Iterator[pa
         if stream.seek(0, 2) != size:
             raise LostFile(location.name)
         checksum, rows = _TRAILER.unpack(checked(stream, size - _TRAILER.size, _TRAILER.size))
-        index = np.frombuffer(checked(stream, size - _TRAILER.size - 32 * rows, 32 * rows, checksum), "<i8").reshape(-1, 4)
+        index = np.frombuffer(checked(stream, size - _TRAILER.size - 32 * rows, 32 * rows, checksum), "<i8").reshape(
+            -1, 4
+        )
         for _, *segment in index[index[:, 0] == partition].tolist():
             options = pa.ipc.IpcReadOptions(use_threads=False)
             yield pa.ipc.open_stream(checked(stream, *segment), options=options).read_all()

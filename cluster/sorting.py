@@ -14,6 +14,7 @@ from facereduce.cluster.values import column_values, is_tagged, order_key
 
 FAN_IN = 32
 ORDER = "_order"
+LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)  # masks
 _SORTABLE = (pa.types.is_integer, pa.types.is_string, pa.types.is_large_string, pa.types.is_binary)
 
 
@@ -73,14 +74,13 @@ def _sorted(table: pa.Table) -> pa.Table:
 
 
 def _as_numbers(keys: pa.Array) -> np.ndarray | None:
-    """Strings of under 8 bytes, as most ids are, fit in an integer with their length, and sort 3 times as fast."""
+    """Strings of up to 8 bytes, as most ids are, sort three times as fast when each is read as an integer."""
     if keys.type not in (pa.string(), pa.binary()) or keys.null_count or not len(keys):
         return None
-    starts, lengths, words = string_words(keys)
-    if lengths.max() > 7:
+    if pc.max(pc.binary_length(keys)).as_py() > 8 or pc.any(pc.ends_with(keys, "\0")).as_py():
         return None
-    lengths = lengths.astype(np.uint64)
-    return (words[starts] & ((np.uint64(1) << 8 * lengths) - 1)).byteswap() | lengths
+    starts, lengths, words = string_words(keys)
+    return (words[starts] & LOW_BYTES[lengths]).byteswap()
 
 
 def string_words(strings: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

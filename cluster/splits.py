@@ -53,7 +53,9 @@ class Plan:
                 self._covered[first].append((start, end))
                 self.reused[first, start] = commit
         elif not span:
-            free = first >= 0 and not any(self._whole[place] or self._covered.get(place) for place in members if place >= 0)
+            free = first >= 0 and not any(
+                self._whole[place] or self._covered.get(place) for place in members if place >= 0
+            )
             if free and members == list(range(first, first + len(members))):
                 self._whole[first : first + len(members)] = b"\1" * len(members)
                 self.reused[first, 0] = commit

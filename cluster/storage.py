@@ -19,7 +19,8 @@ from facereduce.cluster.errors import FacereduceError
 
 _URI = re.compile(r"(?P<host>[a-z][a-z0-9+]*://[^/?]*)(?P<path>.*?)(?P<query>\?\w+=.*)?", re.DOTALL)
 RETRY_PAUSES = (0.2, 1, 3, 8)
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def is_disk_full(error: BaseException) -> bool:

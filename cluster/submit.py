@@ -34,7 +34,9 @@ def submit(address: str, command: list[str], variables: dict[str, str], detach: 
         environment = {"working_dir": bundle, "env_vars": {FOLDER_VARIABLE: os.getcwd(), **variables}}
         try:
             client = JobSubmissionClient(address)
-            job = client.submit_job(entrypoint=shlex.join(["python", "-m", "facereduce", *arguments]), runtime_env=environment)
+            job = client.submit_job(
+                entrypoint=shlex.join(["python", "-m", "facereduce", *arguments]), runtime_env=environment
+            )
         except AuthenticationError:
             raise FacereduceError(f"{address} refused the token. Set RAY_AUTH_TOKEN to the cluster's.") from None
         except (OSError, RuntimeError) as error:
@@ -73,7 +75,9 @@ def _bundle(folder: Path, command: list[str]) -> list[str]:
     for module in path.parent.glob("*.py"):
         shutil.copy(module, folder / "job")
     for marker in path.parent.glob("*/__init__.py"):
-        shutil.copytree(marker.parent, folder / "job" / marker.parent.name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            marker.parent, folder / "job" / marker.parent.name, ignore=shutil.ignore_patterns("__pycache__")
+        )
     return [*command[: references[0]], f"{BUNDLE}/job/{path.name}:{name}", *command[references[0] + 1 :]]
 
 

@@ -33,6 +33,8 @@ def rows_at(path: str) -> Iterator[dict[str, Any]]:
     for file in list_inputs(location, Records()):
         suffix = lines.content_suffix(file)
         for table in (Rows() if suffix in (".csv", ".tsv") else Records()).batches([Piece.whole(file)], tally):
-            yield from map(json.loads, filter(None, table["value"].to_pylist())) if suffix == ".jsonl" else rows_of(table)
+            yield from (
+                map(json.loads, filter(None, table["value"].to_pylist())) if suffix == ".jsonl" else rows_of(table)
+            )
     if tally.damage:
         raise FacereduceError("\n".join(tally.damage))

@@ -28,7 +28,9 @@ class WithoutCopies(Photos):
         kept, copies = rows.filter(rows["keep"]), rows.filter(pc.invert(rows["keep"]))
         kept = kept.filter(pc.is_in(kept["image_id"], copies["image_id"].combine_chunks()))
         shared_ids, kept_places = set(kept["image_id"].to_pylist()), set(_places(kept, "image_id"))
-        self.copies = {place if place[0] in shared_ids else place[0] for place in _places(copies, "image_id")} - kept_places
+        self.copies = {
+            place if place[0] in shared_ids else place[0] for place in _places(copies, "image_id")
+        } - kept_places
 
     def batches(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[pa.Table]:
         for batch in super().batches(pieces, tally):

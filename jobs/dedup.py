@@ -30,7 +30,9 @@ class WholeLines(Rows):
     def read(self, piece: Piece, tally: Tally) -> Iterator[pa.Table]:
         if containers.sniff(piece.file) is not Kind.OTHER:
             rows = super().read(piece, tally)
-            return (pa.table({"line": pc.binary_join_element_wise(*t.columns, "\t", null_handling="skip")}) for t in rows)
+            return (
+                pa.table({"line": pc.binary_join_element_wise(*t.columns, "\t", null_handling="skip")}) for t in rows
+            )
         return (pa.table({"line": block.text()}) for block in self.data_blocks(piece, self.dialect(piece.file), tally))
 
 
@@ -51,17 +53,26 @@ class Dedup(Job):
         self.input_format = rows = Rows(key, only=not keep_first, **options) if key else WholeLines(**options)
         files = list_inputs(inputs, rows)
         first = next((file for file in files if file.size), None)
-        self.dialect, self.columns = Dialect("\t", quoted=False), []
+        self.dialect = Dialect("\t", quoted=False)
+        self.columns: list[str] = []
         if first and (is_json_lines(first) or containers.sniff(first) is not Kind.OTHER):
-            self.columns = next((table.column_names for table in rows.read(Piece.whole(first), Tally())), []) if key else []
+            self.columns = (
+                next((table.column_names for table in rows.read(Piece.whole(first), Tally())), []) if key else []
+            )
         elif first:
             self.dialect = rows.dialect(first)
             self.columns = distinct_names(self.dialect.header or ())
         self.key_name = "key" if key else "line"
         if key and self.columns:
-            number = 0 if len(self.columns) == 1 and not keep_first else find_column(self.columns, key, str(first and first.location))
+            number = (
+                0
+                if len(self.columns) == 1 and not keep_first
+                else find_column(self.columns, key, str(first and first.location))
+            )
             if number >= len(self.columns):
-                raise FacereduceError(f"--key {key} is past the header of {first and first.location}: {', '.join(self.columns)}")
+                raise FacereduceError(
+                    f"--key {key} is past the header of {first and first.location}: {', '.join(self.columns)}"
+                )
             self.key_name = self.columns[number]
         self.sort_column = self.key_name
 
@@ -103,8 +114,15 @@ class Dedup(Job):
         if not self.columns:
             return pa.table({FIELDS: pa.array(fields, pa.list_(pa.string()))})
         if any(any(row[len(self.columns) :]) for row in fields):
-            raise FacereduceError("a row has more fields than the header. Write to .txt, which keeps lines as they are.")
-        return pa.table({name: pa.array([row[at] if at < len(row) else None for row in fields], pa.string()) for at, name in enumerate(self.columns)})
+            raise FacereduceError(
+                "a row has more fields than the header. Write to .txt, which keeps lines as they are."
+            )
+        return pa.table(
+            {
+                name: pa.array([row[at] if at < len(row) else None for row in fields], pa.string())
+                for at, name in enumerate(self.columns)
+            }
+        )
 
     def _fields(self, line: str) -> list[str]:
         try:

@@ -37,7 +37,8 @@ def dedup_images(inputs: Sources, output: str, near: bool = False, **options: An
         steps.append(run(LinkCopies(), signed, workspace.state / "links", **silent))
     result = run(PickCopies(), steps, output, **silent)
     if not options.get("quiet"):
-        print(f"{result.counters['copies']:,} of {result.counters['records_out']:,} photos are copies: see {result.location}", file=sys.stderr)
+        copies, photos = result.counters["copies"], result.counters["records_out"]
+        print(f"{copies:,} of {photos:,} photos are copies: see {result.location}", file=sys.stderr)
     return result
 
 
@@ -76,7 +77,9 @@ class LinkCopies(Job):
         if not len(photos):
             return photos
         keys = likeness.band_keys(matrix(photos["thumbnail"], likeness.THUMBNAIL_BYTES))
-        return photos.take(np.repeat(np.arange(len(photos)), likeness.BANDS)).add_column(0, "band", pa.array(keys.ravel()))
+        return photos.take(np.repeat(np.arange(len(photos)), likeness.BANDS)).add_column(
+            0, "band", pa.array(keys.ravel())
+        )
 
     def reduce_batch(self, batch: pa.Table) -> pa.Table:
         bands, thumbnails = batch["band"].to_numpy(), matrix(batch["thumbnail"], likeness.THUMBNAIL_BYTES)
@@ -100,7 +103,9 @@ class PickCopies(Job):
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
         schema = _SIGNED.remove(len(_SIGNED) - 1).append(pa.field("copy", pa.string()))
-        columns = {f.name: batch[f.name] if f.name in batch.column_names else pa.nulls(len(batch), f.type) for f in schema}
+        columns = {
+            f.name: batch[f.name] if f.name in batch.column_names else pa.nulls(len(batch), f.type) for f in schema
+        }
         return pa.table({"everyone": np.zeros(len(batch), np.int8)} | columns)
 
     def reduce_batch(self, batch: pa.Table) -> pa.Table:
@@ -110,7 +115,9 @@ class PickCopies(Job):
             [("pixels", "descending"), ("bytes", "descending"), ("image_id", "ascending"), ("source", "ascending")]
         )
         digests = photos["digest"].combine_chunks()
-        same_bytes, first, second = (pc.index_in(each, digests).to_numpy() for each in (digests, links["digest"], links["copy"]))
+        same_bytes, first, second = (
+            pc.index_in(each, digests).to_numpy() for each in (digests, links["digest"], links["copy"])
+        )
         best = components(len(photos), first, second)[same_bytes]
         keep = best == np.arange(len(photos))
         self.increment("copies", int(np.sum(~keep)))

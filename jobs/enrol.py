@@ -101,7 +101,9 @@ class Naming:
         if not files:
             raise FacereduceError("\n".join([f"the gallery {self.folder} has no usable photo.", *warnings[:10]]))
         naming = copy(self)
-        naming.gallery = Gallery.build(list(map(person_of, files)), files, vectors, self.false_name_rate, self.threshold)
+        naming.gallery = Gallery.build(
+            list(map(person_of, files)), files, vectors, self.false_name_rate, self.threshold
+        )
         naming.gallery.warnings[:0] = warnings
         for warning in naming.gallery.warnings:
             print(f"gallery: {warning}", file=sys.stderr)

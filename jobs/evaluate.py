@@ -39,15 +39,21 @@ def evaluate(
         wanted = {name for _, *names, _ in pairs for name in names}
         files = [file for file in files if file.id in wanted]
         if missing := wanted - {file.id for file in files}:
-            raise FacereduceError(f"{pairs_file} names {len(missing)} photos that {folder} lacks, such as {min(missing)}")
+            raise FacereduceError(
+                f"{pairs_file} names {len(missing)} photos that {folder} lacks, such as {min(missing)}"
+            )
     with model_errors_are_fatal():
         embedder = EmbedPortraits(find_weights(weights), device, strict=False)
     names, vectors, warnings = embedder.embed(files, Engine(Options()), "photos")
     for warning in warnings:
         print(warning, file=sys.stderr)
-    report, curves = _on_pairs(pairs, dict(zip(names, vectors, strict=True))) if pairs else _on_people(names, vectors, rate)
+    report, curves = (
+        _on_pairs(pairs, dict(zip(names, vectors, strict=True))) if pairs else _on_people(names, vectors, rate)
+    )
     if plot:
-        Location.parse(plot).write(render("curves.svg", curves={name: _curve(each) for name, each in curves.items()}).encode())
+        Location.parse(plot).write(
+            render("curves.svg", curves={name: _curve(each) for name, each in curves.items()}).encode()
+        )
     return embedder.describe_model() | {"photos": len(names), "photos_left_out": len(warnings)} | report
 
 
@@ -55,7 +61,11 @@ def read_pairs(path: str) -> list[Pair]:
     """LFW's own pairs.txt, or tab-separated `fold first second same` under that header."""
     file = list_inputs(path, Records())[0]
     texts = [text for block in lines.blocks(Piece.whole(file), "utf-8") for text in block.text().to_pylist()]
-    rows = [(number, [cell.strip() for cell in text.strip().split("\t")]) for number, text in enumerate(texts, 1) if text.strip()]
+    rows = [
+        (number, [cell.strip() for cell in text.strip().split("\t")])
+        for number, text in enumerate(texts, 1)
+        if text.strip()
+    ]
     pairs: list[Pair] = []
     number, header = rows[0] if rows else (1, [])
     try:
@@ -64,13 +74,17 @@ def read_pairs(path: str) -> list[Pair]:
         for number, row in rows[1:]:  # noqa: B007
             if is_table:
                 fold, first, second, same = row
-                pairs.append((int(fold), first, second, {"0": False, "1": True, "false": False, "true": True}[same.lower()]))
+                pairs.append(
+                    (int(fold), first, second, {"0": False, "1": True, "false": False, "true": True}[same.lower()])
+                )
             else:
                 one, its, other, theirs = row if len(row) == 4 else (*row[:2], row[0], row[2])
                 first, second = (f"{who}/{who}_{int(which):04d}.jpg" for who, which in ((one, its), (other, theirs)))
                 pairs.append((len(pairs) // per_fold, first, second, len(row) == 3))
     except (ValueError, KeyError, IndexError, ZeroDivisionError):
-        raise FacereduceError(f"{path}, line {number}: expected LFW's pairs.txt, or tab-separated fold, first, second, same") from None
+        raise FacereduceError(
+            f"{path}, line {number}: expected LFW's pairs.txt, or tab-separated fold, first, second, same"
+        ) from None
     if len({pair[0] for pair in pairs}) < 2 or len({pair[3] for pair in pairs}) < 2:
         raise FacereduceError(f"{path} needs two or more folds, and pairs of both kinds.")
     return pairs
@@ -81,7 +95,11 @@ def _on_pairs(pairs: list[Pair], vectors: dict[str, np.ndarray]) -> tuple[dict[s
     cosines = np.array([vectors[a] @ vectors[b] if a in vectors and b in vectors else -1 for _, a, b, _ in pairs])
     same, fold = np.array([pair[3] for pair in pairs]), np.array([pair[0] for pair in pairs])
     folds = metrics.pair_accuracy(cosines, same, fold)
-    report = {"pairs": len(pairs), "pair_accuracy": round(float(np.mean(folds)), 4), "folds": np.round(folds, 4).tolist()}
+    report = {
+        "pairs": len(pairs),
+        "pair_accuracy": round(float(np.mean(folds)), 4),
+        "folds": np.round(folds, 4).tolist(),
+    }
     return report, {"Pairs matched": Scores(cosines[same], cosines[~same])}
 
 
@@ -97,7 +115,9 @@ def _on_people(files: list[str], vectors: np.ndarray, rate: float) -> tuple[dict
     def at(scores: Scores, threshold: float, *names: str) -> dict[str, float]:
         return dict(zip(names, np.round(scores.accepted(threshold), 5).tolist(), strict=True))
 
-    thresholds = [pairs.threshold_for(each) for each in (0.01, 0.001, 0.0001) if each * len(pairs.impostor) >= 1 or each == 0.01]
+    thresholds = [
+        pairs.threshold_for(each) for each in (0.01, 0.001, 0.0001) if each * len(pairs.impostor) >= 1 or each == 0.01
+    ]
     naming, threshold = ("named_right", "strangers_named"), by_cosine.threshold_for(rate)
     report = {
         "people": len(people),

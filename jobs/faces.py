@@ -60,7 +60,9 @@ class Faces(ModelJob):
         if not results:
             return self.empty_schema().empty_table()
 
-        boxes, scores, landmarks = (np.concatenate(each).astype(float) for each in zip(*(r.found for r in results), strict=True))
+        boxes, scores, landmarks = (
+            np.concatenate(each).astype(float) for each in zip(*(r.found for r in results), strict=True)
+        )
         photo = np.repeat(np.arange(len(results)), [len(result.found.boxes) for result in results])
         columns = {"box": boxes.round(2), "score": scores.round(5), "landmarks": landmarks.round(2)}
         if self.weights:
@@ -85,7 +87,7 @@ class Faces(ModelJob):
         return row_schema(self.keep_embeddings)
 
     def fingerprint_fields(self) -> dict[str, Any]:
-        fields = {"weights": self.weights and self.weights.sha256, "min-face": self.min_face}
+        fields: dict[str, Any] = {"weights": self.weights and self.weights.sha256, "min-face": self.min_face}
         fields |= {"keep-embeddings": self.keep_embeddings, "skip-copies": getattr(self.input_format, "copies", None)}
         return fields | (self.naming.fingerprint_fields() if self.naming else {"gallery": None})
 

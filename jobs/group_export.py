@@ -49,7 +49,12 @@ def export_gallery(groups: Result, folder: str, **options: Any) -> None:
         (target / person / name).write(jpeg, durable=False)
     if len(jpegs) < len(pictures):
         gone = next(picture for number, picture in enumerate(pictures) if number not in jpegs)
-        raise FacereduceError(f"{len(pictures) - len(jpegs)} faces were not exported: {gone.source} no longer has them.")
+        raise FacereduceError(
+            f"{len(pictures) - len(jpegs)} faces were not exported: {gone.source} no longer has them."
+        )
     marker.write(stamp)
     if not settings.quiet:
-        print(f"Exported {len(jpegs):,} faces of {len({each[0] for each in chosen}):,} groups to {target}", file=sys.stderr)
+        print(
+            f"Exported {len(jpegs):,} faces of {len({each[0] for each in chosen}):,} groups to {target}",
+            file=sys.stderr,
+        )

@@ -58,7 +58,9 @@ class Match(Job):
         faces = FlatFaces.of(batch)
         if len(faces.photo):
             faces.name_from(self.naming.gallery, matrix(faces.columns["embedding"], DIMENSIONS))
-        return pa.table([*batch.columns[:-1], faces.as_column(len(batch), self.keep_embeddings)], schema=self.empty_schema())
+        return pa.table(
+            [*batch.columns[:-1], faces.as_column(len(batch), self.keep_embeddings)], schema=self.empty_schema()
+        )
 
     def count_rows(self, rows: pa.Table) -> None:
         for counter, amount in face_counts(rows).items():
@@ -68,7 +70,10 @@ class Match(Job):
         return row_schema(self.keep_embeddings)
 
     def fingerprint_fields(self) -> dict[str, Any]:
-        return self.naming.fingerprint_fields() | {"weights": self.model["sha256"], "keep-embeddings": self.keep_embeddings}
+        return self.naming.fingerprint_fields() | {
+            "weights": self.model["sha256"],
+            "keep-embeddings": self.keep_embeddings,
+        }
 
     def describe_run(self) -> dict[str, Any]:
         return {"model": self.model, "embeddings": self.keep_embeddings} | self.naming.describe()

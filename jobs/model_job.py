@@ -60,7 +60,9 @@ class ModelJob(Job):
         with model_errors_are_fatal():
             self._pipeline = load_pipeline(device, self.weights)
 
-    def find_faces(self, batch: pa.Table, min_face: MinFace, choose: "Choice | None" = None) -> "list[Faces | BadPhoto]":
+    def find_faces(
+        self, batch: pa.Table, min_face: MinFace, choose: "Choice | None" = None
+    ) -> "list[Faces | BadPhoto]":
         try:
             results = self._pipeline(batch["value"].to_pylist(), min_face, choose)
         except RuntimeError as error:  # from torch: the device failed, which must not be blamed on a photo

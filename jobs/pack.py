@@ -12,7 +12,11 @@ from facereduce.cluster.job import Job
 
 class Pack(Job):
     def __init__(
-        self, codec: str | None = None, in_blocks: bool = True, shard_bytes: int = 128 << 20, photos: Format | None = None
+        self,
+        codec: str | None = None,
+        in_blocks: bool = True,
+        shard_bytes: int = 128 << 20,
+        photos: Format | None = None,
     ) -> None:
         if codec not in (None, *CODECS):
             raise FacereduceError(f"--codec must be one of {', '.join(CODECS)}, not {codec!r}")

@@ -44,7 +44,12 @@ class CutPictures(Job):
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
         places = zip(batch["source"].to_pylist(), batch["key"].to_pylist(), strict=True)
-        pairs = [pair for row, place in enumerate(places) if place in self.wanted for pair in _cut(batch["value"][row].as_py(), self.wanted[place])]
+        pairs = [
+            pair
+            for row, place in enumerate(places)
+            if place in self.wanted
+            for pair in _cut(batch["value"][row].as_py(), self.wanted[place])
+        ]
         return table_of(pairs)
 
 
@@ -74,7 +79,7 @@ def _around(picture: Picture, reduction: int, size: tuple[int, int]) -> tuple[in
 def cut_pictures(pictures: Sequence[Picture], options: Options) -> dict[int, bytes]:
     """By place in the list. A picture whose source has gone is absent."""
     locations = [Location.parse(source) for source in sorted({picture.source for picture in pictures})]
-    files = [InputFile(each.parent, *entry, named=True) for each in locations if (entry := each.stat())]
+    files = [InputFile.alone(each, entry) for each in locations if (entry := each.stat())]
     is_small = sum(file.size for file in files) < WORTH_RAY
     engine = Engine(replace(options, local=options.local or is_small))
     return dict(pairs_of(engine.collect(CutPictures(pictures), files, "pictures", strict=False)))

@@ -10,4 +10,6 @@ def text_of(batch: pa.Table) -> pa.Array:
     texts = [field.name for field in batch.schema if field.type in (pa.string(), pa.large_string())]
     if "value" in texts or len(texts) == 1:
         return batch["value" if "value" in texts else texts[0]].cast(pa.string()).combine_chunks()
-    raise FacereduceError(f"the input is not text: its records are {', '.join(f'{f.name} ({f.type})' for f in batch.schema)}")
+    raise FacereduceError(
+        f"the input is not text: its records are {', '.join(f'{f.name} ({f.type})' for f in batch.schema)}"
+    )

@@ -16,7 +16,9 @@ class WordCount(Job):
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
         lines = text_of(batch)
-        if b"\v" in (lines.buffers()[2] or pa.py_buffer(b"")).to_pybytes():  # Arrow would split at it, and Java does not
+        if (
+            b"\v" in (lines.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        ):  # Arrow would split at it, and Java does not
             words = pc.split_pattern_regex(lines, "[ \t\r\n\f]+")
         else:
             words = pc.ascii_split_whitespace(lines)
@@ -29,7 +31,9 @@ class WordCount(Job):
 
     def reduce_batch(self, batch: pa.Table) -> pa.Table:
         starts = key_starts(batch)
-        return pa.table({"word": batch["word"].take(starts), "count": np.add.reduceat(batch["count"].to_numpy(), starts)})
+        return pa.table(
+            {"word": batch["word"].take(starts), "count": np.add.reduceat(batch["count"].to_numpy(), starts)}
+        )
 
     def empty_schema(self) -> pa.Schema:
         return pa.schema({"word": pa.string(), "count": pa.int64()})

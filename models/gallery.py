@@ -95,7 +95,9 @@ class Gallery:
             if cosines[1] >= SAME_PERSON:
                 twin[person] = other = others[others != person][0]
                 if twin[other] != person:
-                    warnings.append(f"{people[person]} and {people[other]} look like one person (cosine {cosines[1]:.2f})")
+                    warnings.append(
+                        f"{people[person]} and {people[other]} look like one person (cosine {cosines[1]:.2f})"
+                    )
         if threshold is not None:
             return cls(people, means, threshold, uses_evidence=False, warnings=warnings)
         means = weighted_means(vectors, owner)

@@ -51,7 +51,9 @@ def are_copies(first: np.ndarray, second: np.ndarray, first_sizes: np.ndarray, s
 
 def _planes(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     levels = thumbnails.astype(np.float32)
-    return levels[:, : SIDE**2].reshape(-1, 1, SIDE, SIDE), levels[:, SIDE**2 :].reshape(-1, 2, COLOUR_SIDE, COLOUR_SIDE)
+    return levels[:, : SIDE**2].reshape(-1, 1, SIDE, SIDE), levels[:, SIDE**2 :].reshape(
+        -1, 2, COLOUR_SIDE, COLOUR_SIDE
+    )
 
 
 @cache

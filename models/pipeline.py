@@ -49,7 +49,9 @@ class FacePipeline:
         self.detector, self.embedder, self.stopwatch = detector, embedder, detector.stopwatch
         self._map: Callable[..., Iterator[Any]] = ThreadPoolExecutor(threads).map if threads else map
 
-    def __call__(self, files: Sequence[bytes], min_face: MinFace, choose: Choice | None = None) -> list[Faces | BadPhoto]:
+    def __call__(
+        self, files: Sequence[bytes], min_face: MinFace, choose: Choice | None = None
+    ) -> list[Faces | BadPhoto]:
         """`choose` may narrow a photo's faces before they are embedded, or raise `BadPhoto`."""
         results: dict[int, Faces | BadPhoto] = {}
         waiting: list[tuple[Faces, list[np.ndarray]]] = []
@@ -58,7 +60,9 @@ class FacePipeline:
             found = self.detector.detect([each.pixels for each in batch.values()], min_faces)
             kept = []
             for (number, decoded), (boxes, scores, landmarks) in zip(batch.items(), found, strict=True):
-                faces = Faces(decoded.photo.size, Detections(boxes * decoded.reduction, scores, landmarks * decoded.reduction))
+                faces = Faces(
+                    decoded.photo.size, Detections(boxes * decoded.reduction, scores, landmarks * decoded.reduction)
+                )
                 try:
                     faces.found = choose(faces.found, faces.size) if choose else faces.found
                     results[number] = faces
@@ -115,7 +119,9 @@ class FacePipeline:
     def _embed(self, waiting: list[tuple[Faces, list[np.ndarray]]]) -> None:
         crops, at = [crop for _, crops in waiting for crop in crops], 0
         with self.stopwatch("embed"):
-            vectors = self.embedder(np.stack(crops)) if crops and self.embedder else np.empty((0, DIMENSIONS), np.float32)
+            vectors = (
+                self.embedder(np.stack(crops)) if crops and self.embedder else np.empty((0, DIMENSIONS), np.float32)
+            )
         for faces, own in waiting:
             faces.embeddings, at = vectors[at : at + len(own)], at + len(own)
         waiting.clear()
@@ -134,4 +140,4 @@ def load_pipeline(device_name: str, weights: Weights | None, threads: int = 4) -
     """One for each process and device. Without weights it only detects."""
     device = open_device(device_name)
     detector = Detector(backend_for(device), Stopwatch())
-    return FacePipeline(detector, weights and load_embedder(weights, device), threads * (device.type != "cpu"))
+    return FacePipeline(detector, load_embedder(weights, device) if weights else None, threads * (device.type != "cpu"))

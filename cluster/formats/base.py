@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from facereduce.cluster.storage import Location, printable
+from facereduce.cluster.storage import Entry, Location, printable
 from facereduce.cluster.tally import Tally
 
 BATCH_BYTES = 4 << 20
@@ -19,6 +19,10 @@ class InputFile(NamedTuple):
     size: int
     modified: int
     named: bool = False  # given by itself, not found in a folder
+
+    @classmethod
+    def alone(cls, location: Location, entry: Entry) -> "InputFile":
+        return cls(location.parent, entry.name, entry.size, entry.modified, named=True)
 
     @property
     def location(self) -> Location:

@@ -108,7 +108,8 @@ class Reader:
 
     def _skip_to_marker(self, start: int, end: int) -> None:
         marker, window = self.header.marker, 1 << 18
-        for self._at in range(start, min(end, self._size), window):
+        for at in range(start, min(end, self._size), window):
+            self._at = at
             if (found := self._peek(window + len(marker) - 1).find(marker)) >= 0:
                 self._at += found
                 return

@@ -51,8 +51,8 @@ class SequenceFile:
         def stored(item: Any, kind: writables.Writable) -> Any:
             return to_text(item).encode() if kind is TEXT else item
 
-        key_field, *others = [*schema, pa.field("", pa.null())]
-        kinds = writable(key_field), writable(others[0]) if len(schema) <= 2 else TEXT
+        value_field = schema[1] if len(schema) > 1 else pa.field("", pa.null())
+        kinds = writable(schema[0]), writable(value_field) if len(schema) <= 2 else TEXT
         codec = CODECS[self.codec] if self.codec else None
         about = (schema.metadata or {}).get(ABOUT, json.dumps({"format": FORMAT_VERSION}).encode())
         writer = sequencefile.Writer(stream, *kinds, codec, self.in_blocks, {ABOUT.decode(): about.decode()})

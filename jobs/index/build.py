@@ -68,14 +68,18 @@ class BuildIndex(Job):
             else:
                 postings, lengths = _postings(pc.ascii_split_whitespace(column), self._tokenizer.tokens)
             tables.append(_filled(postings | {"key": pc.binary_join_element_wise(field, postings["key"], "\0")}, block))
-            rows.append({"key": FIELDS, "ids": [field], "lengths": [int(np.count_nonzero(lengths)), int(lengths.sum())]})
+            rows.append(
+                {"key": FIELDS, "ids": [field], "lengths": [int(np.count_nonzero(lengths)), int(lengths.sum())]}
+            )
         return pa.concat_tables([*tables, pa.Table.from_pylist([row | {"block": block} for row in rows], SCHEMA)])
 
     def reduce_batch(self, batch: pa.Table) -> pa.Table:
         is_id = pc.starts_with(batch["key"], _SEEN)
         ids = batch["key"].filter(is_id)
         if len(ids) > 1 and len(repeats := ids[1:].filter(pc.equal(ids[1:], ids[:-1]))):
-            raise FacereduceError(f"the id {repeats[0].as_py().removeprefix(_SEEN)!r} is given to more than one document.")
+            raise FacereduceError(
+                f"the id {repeats[0].as_py().removeprefix(_SEEN)!r} is given to more than one document."
+            )
         return batch.filter(pc.invert(is_id)) if len(ids) else batch
 
     def describe_run(self) -> dict[str, Any]:
@@ -110,7 +114,9 @@ def _postings(
     word_position = widths.cumsum() - widths - (lengths.cumsum() - lengths)[document]
     # From each word to its tokens.
     repeats = counts[word]
-    token = np.repeat((counts.cumsum() - counts)[word] - (repeats.cumsum() - repeats), repeats) + np.arange(repeats.sum())
+    token = np.repeat((counts.cumsum() - counts)[word] - (repeats.cumsum() - repeats), repeats) + np.arange(
+        repeats.sum()
+    )
     # Sorting (term, place) as one integer is stable, and quicker than an argsort.
     ordered = np.sort(terms[token] << 32 | np.arange(len(token)))
     term, order = ordered >> 32, ordered & 0xFFFFFFFF

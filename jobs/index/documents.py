@@ -67,7 +67,9 @@ class Documents(Format):
             if is_photo(piece.file.name, b""):
                 tally.reject_unread(piece.file.id, "it is a photo, not text", str(piece.file.location))
             elif piece.file.size > lines.MAX_LINE_BYTES:
-                raise FacereduceError(f"{piece.file.location} is past the limit of {lines.MAX_LINE_BYTES >> 20} MiB for a document")
+                raise FacereduceError(
+                    f"{piece.file.location} is past the limit of {lines.MAX_LINE_BYTES >> 20} MiB for a document"
+                )
             else:
                 yield piece.file.id, b"".join(block.data for block in lines.blocks(piece, self.rows.encoding)).decode()
 
@@ -79,4 +81,6 @@ class PhotoNames(FaceRows):
         for rows in super().read(piece, tally):
             names = FlatFaces.of(rows).columns["name"]
             offsets = rows["faces"].combine_chunks().offsets
-            yield pa.table({ID: rows["image_id"], "name": pa.ListArray.from_arrays(pc.subtract(offsets, offsets[0]), names)})
+            yield pa.table(
+                {ID: rows["image_id"], "name": pa.ListArray.from_arrays(pc.subtract(offsets, offsets[0]), names)}
+            )

@@ -34,10 +34,18 @@ def parse(text: str, field_named: Callable[[str], str | None]) -> Query:
         field = field_named(match["field"]) if match["field"] else None
         if match[0] in ("(", ")", "AND", "OR", "NOT"):
             tokens.append(match[0])
-        elif match["word"] and match["word"][-1] == ":" and text.startswith("(", match.end()) and field_named(match[0][:-1]):
+        elif (
+            match["word"]
+            and match["word"][-1] == ":"
+            and text.startswith("(", match.end())
+            and field_named(match[0][:-1])
+        ):
             tokens.append(match[0])  # field:(...)
         elif match["field"] and not field:
-            tokens += [Words(None, match["field"], False), Words(None, match["phrase"] or match["word"] or "", not match["word"])]
+            tokens += [
+                Words(None, match["field"], False),
+                Words(None, match["phrase"] or match["word"] or "", not match["word"]),
+            ]
         else:
             tokens.append(Words(field, match["phrase"] or match["word"] or "", not match["word"]))
     if len(tokens) > MOST_TOKENS:

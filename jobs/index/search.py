@@ -28,7 +28,9 @@ K1, B = 1.2, 0.75
 
 class _Part:
     def __init__(self, location: Location) -> None:
-        self._file = pq.ParquetFile(location.open() if location.root else location.path, page_checksum_verification=True)
+        self._file = pq.ParquetFile(
+            location.open() if location.root else location.path, page_checksum_verification=True
+        )
         self._groups = range(self._file.num_row_groups)
 
     def rows(self, key: str, columns: Sequence[str]) -> pa.Table:
@@ -65,7 +67,12 @@ class Index:
         """Ids and scores, best first and then by id. `top` is 10 by default, and 0 or an index of photos gives all."""
         top = (0 if self._whole_names else 10) if top is None else top
         parsed = parse(query, lambda name: folded(name) if folded(name) in self._mean_length else None)
-        if self._whole_names and ":" not in query and (whole := self._evaluate(Words(None, query, True))) and whole[0].any():
+        if (
+            self._whole_names
+            and ":" not in query
+            and (whole := self._evaluate(Words(None, query, True)))
+            and whole[0].any()
+        ):
             parsed = Words(None, query, True)  # a name needs no quotes when it is the whole query
         if not (found := self._evaluate(parsed)):
             return []
@@ -76,7 +83,9 @@ class Index:
             documents, scores = documents[in_reach], scores[in_reach]
         hits = pa.table({"id": self._ids(documents), "score": scores})
         order = [("score", "descending"), ("id", "ascending")]
-        hits = hits.take(pc.select_k_unstable(hits, top, order) if 0 < top < len(hits) else pc.sort_indices(hits, order))
+        hits = hits.take(
+            pc.select_k_unstable(hits, top, order) if 0 < top < len(hits) else pc.sort_indices(hits, order)
+        )
         return list(zip(hits["id"].to_pylist(), hits["score"].to_pylist(), strict=True))
 
     def entries(self) -> Iterator[dict[str, Any]]:
@@ -132,7 +141,11 @@ class Index:
     def _bm25(self, field: str, phrase: list[Token]) -> tuple[np.ndarray, np.ndarray]:
         columns = ["block", "documents", "frequencies", "lengths", *["positions"] * (len(phrase) > 1)]
         tables = [self._rows(f"{field}\0{term}", columns) for term, _ in phrase]
-        documents, counts, lengths = self._documents(tables[0]), _flat(tables[0], "frequencies"), _flat(tables[0], "lengths")
+        documents, counts, lengths = (
+            self._documents(tables[0]),
+            _flat(tables[0], "frequencies"),
+            _flat(tables[0], "lengths"),
+        )
         if len(phrase) > 1:
             # Each occurrence as (document, where the phrase would begin) in one integer.
             starts = (
@@ -155,7 +168,9 @@ class Index:
         edges = np.searchsorted(documents, np.append(self._firsts, self._size))
         return pa.chunked_array(
             [
-                self._rows(ids_key(self._blocks[at]), ["ids"])["ids"][0].values.take(documents[edges[at] : edges[at + 1]] - self._firsts[at])
+                self._rows(ids_key(self._blocks[at]), ["ids"])["ids"][0].values.take(
+                    documents[edges[at] : edges[at + 1]] - self._firsts[at]
+                )
                 for at in np.flatnonzero(np.diff(edges))
             ],
             pa.string(),

@@ -37,8 +37,14 @@ def write_report(results: str, output: str, groups: str | None = None, duplicate
 
     face_rows = [row for rows in [*seen.least_certain.values(), *(grouped or {}).get("shown", [])] for row in rows]
     copy_rows = [row for rows in (copies or {}).get("shown", []) for row in rows]
-    wanted = [(row, side) for rows, side in ((face_rows, FACE_SIDE), (copy_rows, COPY_SIDE), (seen.samples, PHOTO_SIDE)) for row in rows]
-    jpegs = cut_pictures([Picture(row["source"], row["image_id"], side, row.get("box")) for row, side in wanted], Options())
+    wanted = [
+        (row, side)
+        for rows, side in ((face_rows, FACE_SIDE), (copy_rows, COPY_SIDE), (seen.samples, PHOTO_SIDE))
+        for row in rows
+    ]
+    jpegs = cut_pictures(
+        [Picture(row["source"], row["image_id"], side, row.get("box")) for row, side in wanted], Options()
+    )
     for number, (row, _) in enumerate(wanted):
         row["picture"] = "data:image/jpeg;base64," + b64encode(jpegs[number]).decode() if number in jpegs else None
 

@@ -42,11 +42,15 @@ def survey(batches: Iterable[pa.Table]) -> Survey:
         result.totals.update(photos=len(rows), faces=len(names), named=len(names) - names.null_count)
         result.totals.update(with_faces=int(np.count_nonzero(counts)), errors=len(failed))
         result.errors += failed.slice(0, MOST_ERRORS - len(result.errors)).to_pylist()
-        result.faces_of.update({each["values"]: each["counts"] for each in pc.value_counts(names.drop_null()).to_pylist()})
+        result.faces_of.update(
+            {each["values"]: each["counts"] for each in pc.value_counts(names.drop_null()).to_pylist()}
+        )
 
         # A random sample that leans toward photos with names, and away from those with no face.
         has_name = np.bincount(faces.photo, names.is_valid().to_numpy(zero_copy_only=False), len(rows)) > 0
-        draws = random.random(len(rows)) * (1 + 0.002 * has_name) + (counts > 0) - 9 * rows["error"].is_valid().to_numpy()
+        draws = (
+            random.random(len(rows)) * (1 + 0.002 * has_name) + (counts > 0) - 9 * rows["error"].is_valid().to_numpy()
+        )
         chosen = [at for at in np.argsort(-draws)[:SAMPLE_PHOTOS] if draws[at] >= 0]
         samples += zip(draws[chosen].tolist(), rows.take(pa.array(chosen, pa.int64())).to_pylist(), strict=True)
         samples = sorted(samples, key=lambda sample: -sample[0])[:SAMPLE_PHOTOS]
@@ -67,6 +71,8 @@ def survey(batches: Iterable[pa.Table]) -> Survey:
 
 
 def _least_certain(tables: list[pa.Table], per_person: int) -> pa.Table:
-    faces = pa.concat_tables(tables, promote_options="permissive").sort_by([("name", "ascending"), ("similarity", "ascending")])
+    faces = pa.concat_tables(tables, promote_options="permissive").sort_by(
+        [("name", "ascending"), ("similarity", "ascending")]
+    )
     starts = key_starts(faces)
     return faces.filter(np.arange(len(faces)) - np.repeat(starts, np.diff(starts, append=len(faces))) < per_person)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 from torch import Tensor, fx, nn
 
 from facereduce.models.crops import SIDE
@@ -25,7 +25,8 @@ def activation_ranges(trunk: fx.GraphModule, crops: Tensor) -> Ranges:
 
 def quantized(trunk: fx.GraphModule, head: nn.Linear, ranges: Ranges, signed_weights: bool) -> bytes:
     """A model from uint8 `crops` [N, 160, 160, 3] to `vectors` [N, 512] that are not yet of unit length."""
-    nodes, constants = [], []
+    nodes: list[NodeProto] = []
+    constants: list[TensorProto] = []
     # For each torch node: the ONNX value that holds it, and that value's scale and zero point.
     held: dict[fx.Node, tuple[str, np.float32, np.uint8]] = {}
 
@@ -71,7 +72,9 @@ def quantized(trunk: fx.GraphModule, head: nn.Linear, ranges: Ranges, signed_wei
         if node.op == "placeholder":
             held[node] = emit("Transpose", ["crops"], node.name, perm=[0, 3, 1, 2]), np.float32(1 / 128), np.uint8(128)
         elif node.op == "output":
-            means = emit("ReduceMean", [emit("DequantizeLinear", [*sources[0]], "maps")], "means", axes=[2, 3], keepdims=0)
+            means = emit(
+                "ReduceMean", [emit("DequantizeLinear", [*sources[0]], "maps")], "means", axes=[2, 3], keepdims=0
+            )
             emit("Gemm", [means, head.weight.numpy(), head.bias.numpy()], "vectors", transB=1)
         elif isinstance(module, nn.ReLU):
             held[node] = sources[0]

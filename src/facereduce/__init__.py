@@ -13,7 +13,18 @@ if TYPE_CHECKING:
     from facereduce.cluster.job import Job
     from facereduce.cluster.result import Result
 
-__all__ = ["BadRecord", "FacereduceError", "Job", "Photos", "Records", "Result", "Rows", "TransientError", "mapreduce", "run"]
+__all__ = [
+    "BadRecord",
+    "FacereduceError",
+    "Job",
+    "Photos",
+    "Records",
+    "Result",
+    "Rows",
+    "TransientError",
+    "mapreduce",
+    "run",
+]
 
 _HOMES = {
     "BadRecord": "errors",

@@ -45,7 +45,9 @@ def run(
 @app.command()
 def cat(
     paths: Annotated[list[str], Argument(metavar="PATH...", help="An output, or SequenceFiles.")],
-    about: Annotated[bool, Option("--about", help="Print the run's model, settings, counters and times instead.")] = False,
+    about: Annotated[
+        bool, Option("--about", help="Print the run's model, settings, counters and times instead.")
+    ] = False,
 ) -> None:
     """Print any output or SequenceFile as JSON lines."""
     from facereduce.cluster.result import Result
@@ -65,7 +67,9 @@ def submit(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Any facereduce command and its arguments.")],
     address: Annotated[str, Option(metavar="URL", envvar="RAY_API_SERVER_ADDRESS", help="Of Ray's Jobs API.")],
     detach: Annotated[bool, Option("--detach", help="Print the job's id and return at once.")] = False,
-    env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable for the job and its workers.")] = None,
+    env: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="A variable for the job and its workers.")
+    ] = None,
 ) -> None:
     """Run a command on a Ray cluster. The token comes from RAY_AUTH_TOKEN or ~/.ray/auth_token."""
     from facereduce.cluster import submit

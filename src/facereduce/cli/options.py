@@ -33,10 +33,15 @@ Output = Annotated[
     str, Option("--output", "-o", help="A folder of parts, or one .parquet, .jsonl, .csv, .tsv, .txt or .seq file.")
 ]
 Encoding = Annotated[str, Option(help="Of text input.")]
-Delimiter = Annotated[str | None, Option(parser=_delimiter, metavar="CHAR", help="Between columns. [default: detected]")]
+Delimiter = Annotated[
+    str | None, Option(parser=_delimiter, metavar="CHAR", help="Between columns. [default: detected]")
+]
 
 _ENGINE_OPTIONS = {
-    "overwrite": (Annotated[bool, Option("--overwrite", help="Start afresh on an output that holds other results.")], False),
+    "overwrite": (
+        Annotated[bool, Option("--overwrite", help="Start afresh on an output that holds other results.")],
+        False,
+    ),
     "max_errors": (Annotated[int | None, Option(min=0, help="Fail once more records than this are bad.")], None),
     "workers": (Annotated[int | None, Option(min=1, help="Tasks at once. [default: all that fit]")], None),
     "split_size": (Annotated[int | None, size_option("Input for each map task. [default: up to 32M]")], None),

@@ -15,12 +15,17 @@ app = Typer()
 GALLERY_HELP = "Known people: DIR/Person Name/*.jpg or DIR/Person Name.jpg."
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Weights = Annotated[
-    str | None, Option(metavar="FILE", help="FaceNet weights. [default: $FACEREDUCE_WEIGHTS, or VGGFace2, fetched once]")
+    str | None,
+    Option(metavar="FILE", help="FaceNet weights. [default: $FACEREDUCE_WEIGHTS, or VGGFace2, fetched once]"),
 ]
-KeepEmbeddings = Annotated[bool, Option("--keep-embeddings", help="Store each face's embedding, which is biometric data.")]
+KeepEmbeddings = Annotated[
+    bool, Option("--keep-embeddings", help="Store each face's embedding, which is biometric data.")
+]
 FalseNameRate = Annotated[float, Option(help="The share of strangers that may be named.")]
 Threshold = Annotated[float | None, Option(help="Name at this cosine, whatever the false-name rate.")]
-SkipCopies = Annotated[str | None, Option(metavar="DUPLICATES", help="Output of `dedup-images`: its copies are passed over.")]
+SkipCopies = Annotated[
+    str | None, Option(metavar="DUPLICATES", help="Output of `dedup-images`: its copies are passed over.")
+]
 
 
 def _without_copies(duplicates: str | None) -> "Format | None":
@@ -36,7 +41,9 @@ def _without_copies(duplicates: str | None) -> "Format | None":
 def pack(
     inputs: Inputs,
     output: Output,
-    codec: Annotated[str | None, Option(help="default, deflate, gzip, bzip2, snappy, lz4 or zstd. [default: none]")] = None,
+    codec: Annotated[
+        str | None, Option(help="default, deflate, gzip, bzip2, snappy, lz4 or zstd. [default: none]")
+    ] = None,
     blocks: Annotated[bool, Option("--blocks/--records", help="What the codec compresses.")] = True,
     shard_size: Annotated[int, size_option("The most that a shard holds.")] = "128M",  # type: ignore[assignment]
     skip_copies: SkipCopies = None,
@@ -117,8 +124,12 @@ def match(
 def group(
     results: Results,
     output: Output,
-    threshold: Annotated[float | None, Option(min=0, max=1, help="Cosine at which faces join. [default: by their number]")] = None,
-    export: Annotated[str | None, Option(metavar="DIR", help="Write each group's best crops there, as a gallery.")] = None,
+    threshold: Annotated[
+        float | None, Option(min=0, max=1, help="Cosine at which faces join. [default: by their number]")
+    ] = None,
+    export: Annotated[
+        str | None, Option(metavar="DIR", help="Write each group's best crops there, as a gallery.")
+    ] = None,
     **engine: Any,
 ) -> None:
     """Gather unnamed faces into people."""

@@ -74,7 +74,9 @@ def index(
 def search(
     index: Annotated[str, Argument(metavar="INDEX")],
     query: Annotated[str, Argument(metavar="QUERY", help='Words, field:word, "a phrase", AND, OR, NOT and brackets.')],
-    top: Annotated[int | None, Option(min=0, help="How many documents; 0 for all. [default: 10, and all photos]")] = None,
+    top: Annotated[
+        int | None, Option(min=0, help="How many documents; 0 for all. [default: 10, and all photos]")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="JSON lines with id and score.")] = False,
 ) -> None:
     """Search an index, best first."""

@@ -1,0 +1,64 @@
+"""What the benchmarks share."""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+SHARED = Path(os.environ.get("FACEREDUCE_SHARED") or Path(__file__).parents[2] / "shared")
+FACEREDUCE = [sys.executable, "-m", "facereduce"]
+CORES = os.cpu_count() or 1
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_mb: float  # proportional set size, summed over the process tree
+    stdout: str
+    stderr: str
+
+
+def measured(*command: object, memory: bool = False, **variables: str) -> Run:
+    """The whole process. Sampling memory costs a little time, so it is done only when asked for."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        began, peak = time.perf_counter(), 0.0
+        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=err, env=os.environ | variables)
+        while memory and process.poll() is None:
+            peak = max(peak, _tree_mb(process.pid))
+            time.sleep(0.25)
+        status, seconds = process.wait(), time.perf_counter() - began
+        out.seek(0), err.seek(0)
+        run = Run(seconds, peak, out.read(), err.read())
+    if status:
+        sys.exit(f"{command} failed:\n{run.stderr[-3000:]}")
+    return run
+
+
+def _tree_mb(pid: int) -> float:
+    import psutil
+
+    total = 0
+    with suppress(psutil.Error):
+        for process in [root := psutil.Process(pid), *root.children(recursive=True)]:
+            with suppress(psutil.Error):
+                total += process.memory_full_info().pss
+    return total / 1e6
+
+
+def hardware() -> str:
+    return f"{CORES} {platform.machine()} cores"
+
+
+def row(*cells: object) -> None:
+    shown = (f"{cell:,.1f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("| " + " | ".join(shown) + " |", flush=True)
+
+
+def table(*header: str) -> None:
+    print()
+    row(*header)
+    row(*["---"] * len(header))

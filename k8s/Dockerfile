@@ -1,0 +1,17 @@
+# From the repository's root:
+#   docker build -f k8s/Dockerfile -t facereduce:cpu .
+#   docker build -f k8s/Dockerfile -t facereduce:cuda --build-arg TORCH=cu128 .
+# torch's wheels carry the CUDA libraries, and the node supplies the driver.
+FROM python:3.11-slim
+ARG TORCH=cpu
+
+# KubeRay's health probes call wget.
+RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 ray && pip install --no-cache-dir uv
+RUN --mount=target=/source uv pip install --system --no-cache --compile-bytecode --torch-backend "$TORCH" /source
+
+USER 1000
+WORKDIR /home/ray
+ENV HOME=/home/ray RAY_USAGE_STATS_ENABLED=0 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# Fetched and checked now, so that no pod needs the network for them.
+RUN python -c "from facereduce.models.weights import find_weights; find_weights()"

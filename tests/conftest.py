@@ -1,0 +1,79 @@
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from rig import Rig, free_port
+from support import SAMPLES, SHARED, need
+
+os.environ.pop("RAY_ADDRESS", None)
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    need(SHARED.is_dir(), f"the reference data is not at {SHARED}: set FACEREDUCE_SHARED")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def weights():
+    need(os.environ.get("FACEREDUCE_WEIGHTS"), "FACEREDUCE_WEIGHTS is not set")
+    from facereduce.models.weights import find_weights
+
+    return find_weights()
+
+
+@pytest.fixture
+def portraits(tmp_path):
+    """The two bundled photos, which also make a gallery of two people."""
+    return Path(shutil.copytree(SAMPLES, tmp_path / "portraits"))
+
+
+@pytest.fixture(scope="session")
+def rig():
+    """A head that runs no tasks, and two nodes with one CPU each."""
+    with Rig(dashboard=True) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        variables = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_DEFAULT_REGION": "us-east-1"}
+        variables |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
+        try:
+            wait_for_port(port)
+            with pytest.MonkeyPatch.context() as patch:
+                for name, value in variables.items():
+                    patch.setenv(name, value)
+                yield variables
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def bucket(s3_server):
+    import boto3
+
+    name = f"bucket-{secrets.token_hex(4)}"
+    boto3.client("s3").create_bucket(Bucket=name)
+    return f"s3://{name}"
+
+
+def wait_for_port(port):
+
+    for _ in range(300):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.1)
+    raise TimeoutError(port)

@@ -1,0 +1,55 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from facereduce import Job
+from facereduce.cluster.storage import Location
+from facereduce.jobs.cat import rows_at
+
+ROOT = Path(__file__).parent.parent
+SHARED = Path(os.environ.get("FACEREDUCE_SHARED") or ROOT.parent / "shared").resolve()
+SAMPLES = ROOT / "models/samples"
+HERE = {"local": True, "quiet": True}
+
+
+class WordCount(Job):
+    def map(self, key, line):
+        for word in line.split():
+            yield word, 1
+
+    def reduce(self, word, counts):
+        yield word, sum(counts)
+
+    combine = reduce
+
+
+def need(condition, reason):
+    if not condition:
+        (pytest.fail if os.environ.get("FACEREDUCE_TEST_EVERYTHING") else pytest.skip)(reason)
+
+
+def facereduce(*arguments, status=0, env=None, cwd=None):
+    """The real command, in a process of its own."""
+    command = [sys.executable, "-m", "facereduce", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | (env or {}), cwd=cwd)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def cat(path):
+    return list(rows_at(str(path)))
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def write(path, content):
+    location = Location.parse(path)
+    location.parent.make_folder()
+    location.write(content.encode() if isinstance(content, str) else content, durable=False)
+    return path

@@ -1,0 +1,195 @@
+"""The same command again: resuming, doing only what is new, and refusing to mix results."""
+
+import os
+import random
+import subprocess
+import sys
+import threading
+
+import pyarrow as pa
+import pytest
+from support import HERE, ROOT, WordCount, cat, write
+
+from facereduce import FacereduceError, Job, Photos, Result, run
+from facereduce.cluster.fingerprint import fingerprint
+from facereduce.cluster.storage import Location
+from facereduce.cluster.workspace import read_record, write_record
+
+
+class Spy(Job):
+    """Notes the records it is given, outside its fingerprint."""
+
+    def __init__(self, stop_at=None):
+        self.seen, self.stop_at = [], stop_at
+
+    def fingerprint_fields(self):
+        return {}
+
+    def map(self, key, line):
+        if line == self.stop_at:
+            raise KeyboardInterrupt
+        self.seen.append(line)
+        yield line[0], line
+
+
+class KeyedSpy(Spy):
+    def reduce(self, key, values):
+        yield key, list(values)
+
+
+class Sizes(Spy):
+    input_format = Photos()
+    one_row_per_record = True
+
+    def map_batch(self, batch):
+        self.seen += batch["key"].to_pylist()
+        return pa.table(
+            {"id": batch["key"], "source": batch["source"], "size": pa.compute.binary_length(batch["value"])}
+        )
+
+
+@pytest.mark.parametrize("kind", [Spy, KeyedSpy])
+def test_an_interrupted_run_resumes_with_another_split_size(tmp_path, kind):
+    lines = [f"{number:03d}" for number in range(300)]
+    source = write(tmp_path / "in", "\n".join(lines))
+    with pytest.raises(KeyboardInterrupt):
+        run(kind(stop_at="200"), source, tmp_path / "out.txt", **HERE, split_size=100)
+    with pytest.raises(FacereduceError, match="unfinished"):
+        Result(tmp_path / "out.txt")
+    run(resumed := kind(), source, tmp_path / "out.txt", **HERE, split_size=77)
+    run(kind(), source, tmp_path / "fresh.txt", **HERE)
+    assert (
+        100 <= len(resumed.seen) <= 125 and (tmp_path / "out.txt").read_bytes() == (tmp_path / "fresh.txt").read_bytes()
+    )
+    run(idle := kind(), source, tmp_path / "out.txt", **HERE)
+    assert idle.seen == []
+
+
+@pytest.mark.parametrize("kind", [Spy, KeyedSpy, Sizes])
+def test_after_any_changes_the_output_is_a_fresh_runs(tmp_path, kind):
+    chance, suffix = random.Random(4), ".jpg" if kind is Sizes else ".txt"
+    for step in range(8):
+        changed = set()
+        for _ in range(30 if step == 0 else 2):
+            path = tmp_path / "in" / f"{chance.randrange(40)}{suffix}"
+            if path.exists() and chance.random() < 0.5:
+                path.unlink()
+                changed.discard(path.name)
+            else:
+                write(path, "".join(f"{chance.randrange(99)}\n" for _ in range(chance.randrange(1, 9))))
+                changed.add(path.name)
+        result = run(job := kind(), tmp_path / "in", tmp_path / "out.jsonl", **HERE, split_size=70_000)
+        fresh = run(kind(), tmp_path / "in", tmp_path / "fresh.jsonl", **HERE, overwrite=True)
+        assert (tmp_path / "out.jsonl").read_bytes() == (tmp_path / "fresh.jsonl").read_bytes()
+        assert result.counters == fresh.counters
+        if kind is Sizes:
+            assert sorted(job.seen) == sorted(changed)
+        elif step:
+            assert len(job.seen) < fresh.counters["records_in"] / 2
+
+
+def job_from(source):
+    scope = {"Job": Job, "__name__": "made_by_exec"}
+    exec(source, scope)
+    return scope["Mine"]()
+
+
+def test_changed_code_or_fields_are_refused_and_comments_are_not(tmp_path):
+    code = "LIMIT = 1\ndef helper(x): return x[:LIMIT]\nclass Mine(Job):\n def map(self, k, v): yield helper(v), 1\n"
+    source, output = write(tmp_path / "in", "abc"), tmp_path / "out"
+    run(job_from(code), source, output, **HERE)
+    run(job_from("# a comment\n" + code), source, output, **HERE)
+    for edit in ("LIMIT = 1", "LIMIT = 2"), ("x[:", "x[1:"), (", 1\n", ", 2\n"):
+        with pytest.raises(FacereduceError, match="different code.*--overwrite"):
+            run(job_from(code.replace(*edit)), source, output, **HERE)
+    (job := job_from(code)).stop_words = {"a"}
+    with pytest.raises(FacereduceError, match="different stop_words"):
+        run(job, source, output, **HERE)
+    assert dict(run(job_from(code.replace("= 1", "= 2")), source, output, **HERE, overwrite=True)) == {"ab": 1}
+
+
+def test_fingerprints_are_the_same_in_every_process():
+    code = """if True:
+        import dataclasses, enum, functools, re, numpy
+        from facereduce import Job
+        from facereduce.cluster.fingerprint import fingerprint
+        Kind = enum.Enum("Kind", "a b c")
+        @functools.cache
+        def helper(word): return word in {"x", "y", "z"}
+        @dataclasses.dataclass
+        class Mine(Job):
+            words: set
+            def map(self, key, line): yield helper(line), Kind.a
+        print(fingerprint(Mine({"a", "b", "c", re.compile("x"), numpy.float32(1)})))
+    """
+    printed = {
+        subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "12"
+    }
+    assert len(printed) == 1 and fingerprint(Job()) != fingerprint(WordCount())
+
+
+def test_overwrite_removes_only_what_was_written(tmp_path):
+    source, notes = write(tmp_path / "in", "a"), write(tmp_path / "out/part-00000", "mine")
+    with pytest.raises(FacereduceError, match="did not write"):
+        run(WordCount(), source, tmp_path / "out", **HERE)
+    for job in WordCount(), Job():
+        result = run(job, source, tmp_path / "out", **HERE, overwrite=True)
+    assert notes.read_text() == "mine" and list(result) == [(0, "a")] and len(list(notes.parent.glob("part-*"))) == 2
+    for output in write(tmp_path / "mine.txt", "mine"), source:
+        with pytest.raises(FacereduceError):
+            run(WordCount(), source, output, **HERE, overwrite=True)
+    assert (tmp_path / "mine.txt").read_text() == "mine"
+
+
+def test_an_output_inside_its_input_is_not_read(tmp_path):
+    write(tmp_path / "book.txt", "a a")
+    for _ in range(2):
+        assert dict(run(WordCount(), tmp_path, tmp_path / "counts.txt", **HERE)) == {"a": 2}
+
+
+def test_a_second_driver_is_refused(tmp_path):
+    started, release = threading.Event(), threading.Event()
+
+    class Waits(Spy):
+        def map(self, key, line):
+            started.set()
+            assert release.wait(30)
+            yield key, line
+
+    first = threading.Thread(
+        target=run, args=(job := Waits(), write(tmp_path / "in", "a"), tmp_path / "out"), kwargs=HERE
+    )
+    first.start()
+    assert started.wait(30)
+    with pytest.raises(FacereduceError, match="another run"):
+        run(job, tmp_path / "in", tmp_path / "out", **HERE, overwrite=True)
+    release.set()
+    first.join()
+    assert list(Result(tmp_path / "out")) == [(0, "a")]
+
+
+def test_a_spoiled_record_is_absent_and_a_later_format_is_refused(tmp_path):
+    location, path = Location.parse(tmp_path / "record"), tmp_path / "record"
+    write_record(location, {"parts": 12})
+    whole = path.read_bytes()
+    assert read_record(location) == {"parts": 12}
+    for spoiled in whole[:-9], whole.replace(b'"parts": 12', b'"parts": 13'), b"":
+        path.write_bytes(spoiled)
+        assert read_record(location) is None
+    path.write_bytes(whole.replace(b'"format": 1', b'"format": 2'))
+    with pytest.raises(FacereduceError, match="later release"):
+        read_record(location)
+
+
+def test_what_format_1_stored_still_opens():
+    from facereduce.jobs.index.search import Index
+
+    stored = ROOT / "tests/format-1"
+    assert [id for id, _ in Index(stored / "index").search('title:sport AND "played all"')] == ["3"]
+    assert cat(stored / "shards") == [{"key": "a.jpg", "value": b"\xff\xd8 bytes"}]
+    assert [(row["image_id"], len(row["faces"])) for row in cat(stored / "faces")] == [
+        ("eileen-collins.jpg", 1),
+        ("grace-hopper.jpg", 1),
+    ]
+    assert list(Result(stored / "objects")) == [(("a", 1), {2}), (("b", 2), b"\0")]
