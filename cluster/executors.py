@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from facereduce.cluster import local_ray
 from facereduce.cluster.attempt import Context, Outcome, Task, execute
+from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.fingerprint import pickled
 from facereduce.cluster.job import Job
 
@@ -43,7 +44,8 @@ def connect() -> bool:
         else:
             import ray
 
-            ray.init(logging_level=logging.ERROR)
+            with local_ray.empty_folder():
+                ray.init(logging_level=logging.ERROR)
     return _started_ray
 
 
@@ -109,7 +111,8 @@ class _OnRay:
         except errors.RayTaskError as error:
             if isinstance(error.cause, errors.RayError | SystemExit | KeyboardInterrupt):
                 raise WorkerLost(str(error.cause)) from None
-            error.cause.add_note(error.traceback_str)
+            if not isinstance(error.cause, FacereduceError):
+                error.cause.add_note(str(error))  # the worker's traceback
             raise error.cause from None
         except errors.RayError as error:
             raise WorkerLost(str(error).partition("\n")[0]) from None

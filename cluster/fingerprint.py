@@ -1,6 +1,7 @@
 """Digests of a job's code and fields that are the same in every process, which pickles are not."""
 
 import copyreg
+import dis
 import hashlib
 import sys
 import sysconfig
@@ -10,8 +11,6 @@ from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
-
-import cloudpickle
 
 from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.job import Job
@@ -36,10 +35,12 @@ def fingerprint(job: Job) -> dict[str, str]:
 
 def pickled(job: Job) -> bytes:
     """The user's own modules travel by value, since workers may have no copy of them."""
+    from ray import cloudpickle  # which keeps file names, and so the source lines in tracebacks
+
     walk = _Walk()
     walk.digest(job)
     with ExitStack() as registered:
-        for name in walk.user_modules - {"__main__"} - cloudpickle.list_registry_pickle_by_value():
+        for name in walk.user_modules - {"__main__"} - cloudpickle.cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(sys.modules[name])
             registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         try:
@@ -102,7 +103,7 @@ class _Walk:
             yield from (value.co_code, value.co_consts, value.co_names)
         elif isinstance(value, FunctionType) and self._follows(value.__globals__.get("__name__")):
             yield from (value.__code__, value.__defaults__, value.__kwdefaults__)
-            yield [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
+            yield [value.__globals__[name] for name in _global_names(value.__code__) if name in value.__globals__]
             yield [cell.cell_contents for cell in value.__closure__ or ()]
         elif isinstance(value, type) and self._follows(value.__module__):
             yield value.__bases__
@@ -126,8 +127,8 @@ class _Walk:
             yield list(item) if isinstance(item, Iterator) else item
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _global_names(constant)

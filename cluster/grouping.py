@@ -12,7 +12,6 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, TypeAlias
 
-import cloudpickle
 import numpy as np
 import pyarrow as pa
 
@@ -34,6 +33,8 @@ def dumps(value: Any) -> bytes:
     try:
         return pickle.dumps(value, 5)
     except (pickle.PicklingError, AttributeError):  # a class that was itself shipped by value
+        from ray import cloudpickle
+
         return cloudpickle.dumps(value)
 
 

@@ -17,7 +17,7 @@ def split_reference(reference: str) -> tuple[Path, str]:
     file, _, name = reference.rpartition(":")
     if not file.endswith(".py"):
         raise FacereduceError(f"expected FILE.py:JobClass, not {reference!r}")
-    return Path(file.replace(BUNDLE, str(Path(__file__).parents[2]), 1)), name
+    return Path(file.replace(BUNDLE, str(Path(__file__).parents[1]), 1)), name
 
 
 def load_job(reference: str, arguments: dict[str, Any]) -> Job:

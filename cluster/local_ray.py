@@ -10,7 +10,8 @@ import os
 import secrets
 import sys
 import tempfile
-from contextlib import ExitStack, chdir
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
 from unittest import mock
 
 
@@ -27,15 +28,19 @@ def start() -> None:
 
     # The caller may have imported Ray before the variables were set.
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    # Workers import from the folder that Ray starts in before anything else, so it is an empty one.
-    empty = tempfile.TemporaryDirectory(prefix="facereduce-")
-    with ExitStack() as patches:
-        patches.enter_context(chdir(empty.name))
-        patches.enter_context(mock.patch.object(sys, "argv", [os.path.join(empty.name, "driver")]))
+    with empty_folder(), ExitStack() as patches:
         patches.enter_context(mock.patch.object(services, "start_api_server", return_value=("", None)))
         patches.enter_context(mock.patch.object(node.Node, "start_monitor"))  # the autoscaler's
         # As if the dashboard were not installed: its agent then loads no metrics reporters, a second of CPU.
         patches.enter_context(mock.patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError()))
         ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR)
-    atexit.register(empty.cleanup)
     atexit.register(ray.shutdown)
+
+
+@contextmanager
+def empty_folder() -> Iterator[None]:
+    """Workers import first from the folders of the driver and its script, where a stray file would shadow a library."""
+    folder = tempfile.TemporaryDirectory(prefix="facereduce-")
+    atexit.register(folder.cleanup)
+    with chdir(folder.name), mock.patch.object(sys, "argv", [os.path.join(folder.name, "driver")]):
+        yield

@@ -186,7 +186,7 @@ class _Mapper:
                 earlier = (Rejection(**json.loads(line)) for line in home(errors).read().splitlines())
                 self._attempt.log_rejections(kept := [each for each in earlier if each.source in sources])
                 self._tally.counters["errors"] += len(kept)
-        self._attempt.copied = sum(map(len, copied.values()))
+        self._attempt.copied = self._tally.counters["records_in"] - self._tally.counters["errors"]
         return copied
 
 

@@ -80,7 +80,8 @@ class Scheduler:
             learnt = flight.task.learn_from_crash(self._read_pulse(flight) or {})
             self._retry(flight.task, f"its worker died ({error})", counts=not learnt)
         except (OSError, TransientError) as error:
-            if is_disk_full(error) or (self._options.local and not isinstance(error, TransientError)):
+            # In this process, the job's own exceptions pass through too, with a note of where they arose.
+            if is_disk_full(error) or (self._options.local and hasattr(error, "__notes__")):
                 raise
             hint = ". Every node must see the input" if isinstance(error, FileNotFoundError) else ""
             self._retry(

@@ -1,6 +1,7 @@
 """Running a command on a cluster through Ray's Jobs API."""
 
 import asyncio
+import logging
 import os
 import shlex
 import shutil
@@ -13,7 +14,6 @@ from typing import Any
 
 from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.job_file import BUNDLE, split_reference
-from facereduce.cluster.storage import Location
 
 FOLDER_VARIABLE = "FACEREDUCE_SUBMITTED_FROM"
 MOST_LOST_POLLS = 60
@@ -26,16 +26,17 @@ def submit(address: str, command: list[str], variables: dict[str, str], detach: 
     # Ray's client would let these override the address that was given.
     os.environ.pop("RAY_ADDRESS", None)
     os.environ["RAY_API_SERVER_ADDRESS"] = address = address if "://" in address else f"http://{address}"
+    logging.disable(logging.INFO)  # the client's chatter
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
     with tempfile.TemporaryDirectory() as bundle:
-        arguments = _bundle(Path(bundle), command[1:] if command[0] == "facereduce" else command)
-        environment = {"working_dir": bundle, "env_vars": {FOLDER_VARIABLE: os.getcwd(), **variables}}
+        arguments = _bundle(Path(bundle, "facereduce"), command[1:] if command[0] == "facereduce" else command)
+        environment = {"py_modules": [f"{bundle}/facereduce"], "env_vars": {FOLDER_VARIABLE: os.getcwd(), **variables}}
         try:
             client = JobSubmissionClient(address)
             job = client.submit_job(
-                entrypoint=shlex.join(["python", "-m", "facereduce", *arguments]), runtime_env=environment
+                entrypoint=shlex.join(["python", "-P", "-m", "facereduce", *arguments]), runtime_env=environment
             )
         except AuthenticationError:
             raise FacereduceError(f"{address} refused the token. Set RAY_AUTH_TOKEN to the cluster's.") from None
@@ -53,32 +54,33 @@ def submit(address: str, command: list[str], variables: dict[str, str], detach: 
 
 
 def enter_submitters_folder(output: str | None) -> None:
-    """A Ray job starts in a temporary copy, where a relative output would be lost without a word."""
+    """A Ray job starts in a folder of Ray's choosing, where a relative output would be lost without a word."""
     submitted_from = os.environ.pop(FOLDER_VARIABLE, None)
+    is_relative = output and "://" not in output and not os.path.isabs(output)
     if submitted_from and os.path.isdir(submitted_from):
         os.chdir(submitted_from)
-    elif output and "/runtime_resources/working_dir_files/" in Location.parse(output).path:
+    elif is_relative and (submitted_from or "/runtime_resources/working_dir_files/" in os.getcwd()):
         raise FacereduceError(f"{output} would be in the job's temporary folder. Give an absolute path or a URI.")
 
 
 def _bundle(folder: Path, command: list[str]) -> list[str]:
-    """Copies this package, and a job file with the modules beside it. Gives the command as the cluster needs it."""
+    """Copies this package, and into it a job file and its neighbours. Gives the command as the cluster needs it."""
     package = Path(__file__).parent.parent
-    shutil.copytree(package, folder / "facereduce", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(package, folder, ignore=shutil.ignore_patterns("__pycache__"))
     references = [at for at, argument in enumerate(command) if ".py:" in argument]
     if command[:1] != ["run"] or not references:
         return command
     path, name = split_reference(command[references[0]])
     if not path.is_file():
         raise FacereduceError(f"{path} does not exist.")
-    (folder / "job").mkdir()
+    (folder / "submitted").mkdir()
     for module in path.parent.glob("*.py"):
-        shutil.copy(module, folder / "job")
+        shutil.copy(module, folder / "submitted")
     for marker in path.parent.glob("*/__init__.py"):
         shutil.copytree(
-            marker.parent, folder / "job" / marker.parent.name, ignore=shutil.ignore_patterns("__pycache__")
+            marker.parent, folder / "submitted" / marker.parent.name, ignore=shutil.ignore_patterns("__pycache__")
         )
-    return [*command[: references[0]], f"{BUNDLE}/job/{path.name}:{name}", *command[references[0] + 1 :]]
+    return [*command[: references[0]], f"{BUNDLE}/submitted/{path.name}:{name}", *command[references[0] + 1 :]]
 
 
 def _follow(client: Any, job: str) -> int:

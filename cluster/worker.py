@@ -1,11 +1,11 @@
 """What runs in a Ray worker. The job is unpickled and set up once, and stays for the next task."""
 
 import os
+import pickle
 import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
-import cloudpickle
 import pyarrow as pa
 import ray
 
@@ -62,7 +62,7 @@ def _set_up(parcel: Parcel, context: Context, gpu_index: int | None) -> Job:
         os.chdir(parcel.folder)
     sys.path += [path for path in parcel.import_path if path not in sys.path]
     with fatal_hook(f"setup on {ray.util.get_node_ip_address()}", context.options):
-        job = cloudpickle.loads(ray.get(parcel.job))
+        job = pickle.loads(ray.get(parcel.job))
         object.__setattr__(job, "gpu_index", gpu_index)
         job.setup()
     return job

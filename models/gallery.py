@@ -66,7 +66,7 @@ class Gallery:
     people: np.ndarray = field(repr=False)  # [people, 512] along the mean of each one's photos; length is weight
     threshold: float
     uses_evidence: bool = True  # or else the threshold is a plain cosine
-    tightened_by: float = 1.0
+    tightened_by: float = 0.0
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
@@ -101,8 +101,8 @@ class Gallery:
         if threshold is not None:
             return cls(people, means, threshold, uses_evidence=False, warnings=warnings)
         means = weighted_means(vectors, owner)
-        factor = _tightening(vectors, owner, means, twin)
-        return cls(people, means, stranger_evidence(len(people), false_name_rate) * factor, True, factor, warnings)
+        extra = _tightening(vectors, owner, means, twin)
+        return cls(people, means, stranger_evidence(len(people), false_name_rate) + extra, True, extra, warnings)
 
     def scores(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each face: the nearest person, the cosine, and the number that is held against the threshold."""
@@ -156,10 +156,11 @@ def _tightening(vectors: np.ndarray, owner: np.ndarray, means: np.ndarray, twin:
     rare cases, so its upper tenth is compared with the table's, less an allowance for chance.
     """
     if len(means) < 2:
-        return 1.0
+        return 0.0
     probes = np.arange(0, len(vectors), len(vectors) // MOST_PROBES + 1)
     indices, cosines = nearest(vectors[probes], means, 3 + RUNNERS_UP)
     own = (indices == owner[probes, None]) | ((indices == twin[owner[probes], None]) & (indices >= 0))
     others = np.take_along_axis(np.where(own, 0, cosines), np.argsort(own, axis=1, kind="stable"), axis=1)
-    observed = float(np.quantile(evidence_of(others), 0.9)) - 0.2 / sqrt(min(len(means), MOST_PROBES))
-    return max(1.0, observed / stranger_evidence(len(means) - 1, 0.1))
+    chance = 0.2 / sqrt(min(len(means), MOST_PROBES)) + 0.3 / len(means)
+    excess = float(np.quantile(evidence_of(others), 0.9)) - chance - stranger_evidence(len(means) - 1, 0.1)
+    return 1.4 * max(0.0, excess)  # where scores spread wider, the rare ones move further than the upper tenth

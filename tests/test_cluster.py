@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 from support import SAMPLES, cat, facereduce, write
 
@@ -61,6 +61,8 @@ def test_the_jobs_status_and_a_wrong_token(rig, tmp_path):
 
 def test_a_stopped_job_is_a_failure_and_counters_reach_rays_metrics(rig, tmp_path):
     arguments = ["run", "code/job.py:Echo", "in", "-o", "out", "--set", "pause=0.2", "--split-size", "4"]
+    token = {"Authorization": f"Bearer {rig.env['RAY_AUTH_TOKEN']}"}
+    request = Request(f"http://127.0.0.1:{rig.metrics_port}/metrics", headers=token)
     command = [sys.executable, "-m", "facereduce", "submit", "--address", rig.jobs_url, "--", *arguments]
     with subprocess.Popen(
         command, env=os.environ | rig.env, cwd=project(tmp_path, "a\n" * 2000), stderr=subprocess.PIPE, text=True
@@ -68,9 +70,7 @@ def test_a_stopped_job_is_a_failure_and_counters_reach_rays_metrics(rig, tmp_pat
         job = next(line for line in follower.stderr if line.startswith("Submitted")).split()[1]
         try:
             for _ in range(60):
-                if 'counter="records_in"' in (
-                    metrics := urlopen(f"http://127.0.0.1:{rig.metrics_port}/metrics").read().decode()
-                ):
+                if 'counter="records_in"' in (metrics := urlopen(request).read().decode()):
                     break
                 time.sleep(0.5)
         finally:

@@ -66,7 +66,7 @@ def test_twin_folders_and_misfiled_photos_are_reported():
     vectors = faces(12, 6)
     vectors[1, :3], vectors[2, 0] = vectors[0, 3:], vectors[11, 0]
     known = build(vectors[:10, :3])
-    assert len(known.warnings) == 2 and known.tightened_by == 1
+    assert len(known.warnings) == 2 and known.tightened_by == 0
     assert (
         "6.jpg does not look like" in known.warnings[0]
         and "person 000 and person 001 look like one" in known.warnings[1]
@@ -74,12 +74,13 @@ def test_twin_folders_and_misfiled_photos_are_reported():
     assert names_of(known, vectors[11, 1:2]) == [None]
 
 
-def test_the_threshold_tightens_for_weights_under_which_everyone_looks_alike():
-    vectors = faces(400, 3, noise=0.2, shared=2.5)
-    known = build(vectors[:40, :2], false_name_rate=0.1)
-    assert known.tightened_by > 1.1 and build(faces(40, 2)).tightened_by == 1
-    scores = known.scores(vectors[40:, 0])[2]
-    assert np.mean(scores >= stranger_evidence(40, 0.1)) > 0.9 and np.mean(scores >= known.threshold) <= 0.15
+def test_the_threshold_tightens_for_weights_that_tell_people_apart_less_well():
+    vectors = faces(2000, 2, noise=0.2)
+    vectors[..., 14:] = 0
+    known = build(unit(vectors[:100]), false_name_rate=0.01)
+    scores = known.scores(unit(vectors[100:, 0]))[2]
+    assert known.tightened_by > 0 and build(faces(40, 2)).tightened_by == 0
+    assert np.mean(scores >= stranger_evidence(100, 0.01)) > 0.2 and np.mean(scores >= known.threshold) < 0.05
 
 
 @pytest.mark.parametrize("exact_up_to", [100, 100_000])

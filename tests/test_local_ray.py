@@ -45,7 +45,7 @@ def test_ray_listens_and_connects_on_loopback_only(tmp_path):
         ),
         key=lambda p: p.name() != "raylet",
     )
-    processes = [raylet, *others, *raylet.children()]
+    processes = [raylet, *others, *(child for child in raylet.children() if child.status() != "zombie")]
     assert not any(argument.endswith("dashboard.py") for process in processes for argument in process.cmdline())
     sockets = [
         socket for socket in psutil.net_connections("inet") if socket.pid in {process.pid for process in processes}
@@ -162,6 +162,7 @@ def test_the_wheel_runs_from_a_folder_with_its_own_models(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         assert {name.split("/")[0].split("-")[0] for name in archive.namelist()} == {"facereduce"}
         archive.extractall(tmp_path / "site")
+    write(tmp_path / "site/facereduce/models/__init__.py", "import sys; print('from the wheel', file=sys.stderr)")
     for trap in "models/__init__.py", "jobs.py", "colorsys.py":
         write(tmp_path / "project" / trap, "raise SystemExit('imported the wrong module')")
     shutil.copytree(SAMPLES, tmp_path / "project/photos")
@@ -175,7 +176,7 @@ def test_the_wheel_runs_from_a_folder_with_its_own_models(tmp_path):
         text=True,
     )
     assert [len(row["faces"]) for row in json_lines(done.stdout)] == [1, 1], done.stderr
-    assert list((tmp_path / "site/facereduce/models").glob("__pycache__/detector*"))
+    assert "from the wheel" in done.stderr
 
 
 def test_errors_are_one_line_and_a_status(tmp_path):

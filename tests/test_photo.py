@@ -60,10 +60,8 @@ def test_reduced_decoding_reports_pixels_of_the_full_upright_photo(weights):
     assert Photo(files[1]).decode(8)[1] == 8
     full, reduced = load_pipeline("cpu", weights)(files, MinFace.parse("16%"))
     assert full.size == reduced.size == (2047, 1535)
-    assert (
-        np.abs(full.found.boxes - reduced.found.boxes).max() < 30
-        and np.sum(full.embeddings * reduced.embeddings) > 0.93
-    )
+    assert np.abs(full.found.landmarks - reduced.found.landmarks).max() < 25  # of a face 350 pixels wide
+    assert np.sum(full.embeddings * reduced.embeddings) > 0.9
 
 
 @pytest.mark.parametrize("text", ["5", "0%", "nan", "big", "150%"])

@@ -68,6 +68,7 @@ def test_an_interrupted_run_resumes_with_another_split_size(tmp_path, kind):
 @pytest.mark.parametrize("kind", [Spy, KeyedSpy, Sizes])
 def test_after_any_changes_the_output_is_a_fresh_runs(tmp_path, kind):
     chance, suffix = random.Random(4), ".jpg" if kind is Sizes else ".txt"
+    split_size = 70_000 if kind is Sizes else 35_000
     for step in range(8):
         changed = set()
         for _ in range(30 if step == 0 else 2):
@@ -78,7 +79,13 @@ def test_after_any_changes_the_output_is_a_fresh_runs(tmp_path, kind):
             else:
                 write(path, "".join(f"{chance.randrange(99)}\n" for _ in range(chance.randrange(1, 9))))
                 changed.add(path.name)
-        result = run(job := kind(), tmp_path / "in", tmp_path / "out.jsonl", **HERE, split_size=70_000)
+        result = run(
+            job := kind(),
+            tmp_path / "in",
+            tmp_path / "out.jsonl",
+            **HERE,
+            split_size=70_000 if kind is Sizes else 35_000,
+        )
         fresh = run(kind(), tmp_path / "in", tmp_path / "fresh.jsonl", **HERE, overwrite=True)
         assert (tmp_path / "out.jsonl").read_bytes() == (tmp_path / "fresh.jsonl").read_bytes()
         assert result.counters == fresh.counters

@@ -55,9 +55,9 @@ def test_every_fixture_reads_as_hadoop_read_it(shared):
         name = expectation.name.removesuffix(".expected.jsonl")
         rows = cat(fixtures / name if (fixtures / name).is_dir() else fixtures / f"{name}.seq")
         expected = [json.loads(line) for line in expectation.read_bytes().splitlines()]
-        assert [row["key"].hex() if isinstance(row["key"], bytes) else row["key"] for row in rows] == [
-            e["key"] for e in expected
-        ], name
+        keys = [row["key"] for row in rows]
+        shown = [key.hex() if isinstance(key, bytes) else str(key) if isinstance(key, int) else key for key in keys]
+        assert shown == [record["key"] for record in expected], name
         for row, record in zip(rows, expected, strict=True):
             if record["value_class"].endswith("BytesWritable"):
                 assert hashlib.sha256(row["value"]).hexdigest() == record["sha256"], name

@@ -46,7 +46,7 @@ def _streamed(decompressor: Callable[[], Any]) -> Callable[[bytes, int], bytes]:
 
 def _expand_zstd(data: bytes, limit: int) -> bytes:
     stream, plain = pa.CompressedInputStream(pa.BufferReader(data), "zstd"), bytearray()
-    while len(plain) <= limit and (piece := stream.read(1 << 20)):
+    while len(plain) <= limit and (piece := stream.read(min(1 << 20, 8 * len(data) + len(plain) + 1))):
         plain += piece
     return bytes(plain)
 

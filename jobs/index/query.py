@@ -53,7 +53,8 @@ def parse(text: str, field_named: Callable[[str], str | None]) -> Query:
     tokens.reverse()
 
     def any_of(field: str | None, depth: int) -> Query:
-        wanted, unwanted = [], []
+        wanted: list[Query] = []
+        unwanted: list[Query] = []
         while tokens and not (tokens[-1] == ")" and depth):
             is_explicit = tokens[-1] == "OR"
             if tokens[-1] in (")", "AND", "OR"):
