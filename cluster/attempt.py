@@ -54,6 +54,7 @@ class Task:
     number: int
     basis: str
     weight: int
+    needs_setup = True
 
     def run(self, attempt: "Attempt") -> None:
         raise NotImplementedError

@@ -28,6 +28,7 @@ from facereduce.cluster.reducing import MergeTask, ReduceTask
 from facereduce.cluster.result import Result
 from facereduce.cluster.splits import Plan
 from facereduce.cluster.storage import Location, is_disk_full
+from facereduce.cluster.workspace import ERRORS
 
 PARTITION_BYTES = 128 << 20  # of input
 MOST_REPAIRS = 20
@@ -123,7 +124,8 @@ class _Driver:
 
     def _on_actors(self, tasks: Sequence[Task], upstream: dict[str, int]) -> list[Commit]:
         if left := [task for task in tasks if not self._ledger.find(task.phase, task.basis)]:
-            self._prepare()
+            if left[0].needs_setup:
+                self._prepare()
             self._reducers = self._reducers or self._actors.enter_context(closing(self._engine.reducers(self._job)))
             self._perform(self._reducers, left, upstream)
         return [self._committed(task) for task in tasks]
@@ -170,13 +172,18 @@ class _Driver:
         if damage:
             failure = "\n".join([*damage[:10], "Whole records are saved, but nobody can tell what the damage hid."])
         elif counters["errors"] and not counters["records_done"]:
-            failure = "every record failed."
+            failure = f"every record failed. The reasons are in {self._ledger.workspace.folder / ERRORS}"
         elif counters["files_skipped"] and not counters["records_in"]:
             failure = "the input holds no photos."
         # When nothing worked, the cause is often outside the input, so the next run tries it all again.
         self._ledger.keep_only(commits, resumable=bool(counters["records_done"] or not failure))
         manifest = {"job": self._ledger.run["job"], "about": self._ledger.run["about"], "parts": parts}
-        manifest |= {"counters": counters, "seconds": seconds, "damage": damage, "sort_column": self._job.sort_column}
+        manifest |= {
+            "counters": counters,
+            "seconds": {stage: round(spent, 2) for stage, spent in seconds.items()},
+            "damage": damage,
+            "sort_column": self._job.sort_column,
+        }
         manifest |= {"partitions": self._partitions}
         self._ledger.finish(manifest, list(_files_of(commits, "errors")), success=not failure)
         return failure

@@ -56,7 +56,7 @@ class InProcess:
     def __init__(self, job: Job) -> None:
         self._job = copy.copy(job)  # what `setup` adds must not look like a change of fields to the next run
         object.__setattr__(self._job, "gpu_index", 0 if job.num_gpus else None)
-        self._job.setup()
+        self._is_set_up = False
 
     def slots(self) -> int:
         return 1
@@ -72,6 +72,9 @@ class InProcess:
         return handles
 
     def result(self, handle: Any) -> Outcome:
+        if not self._is_set_up and self._next.needs_setup:
+            self._job.setup()
+            self._is_set_up = True
         return execute(self._next, handle, self._context)
 
     def cancel(self, handle: Any) -> None:
@@ -97,7 +100,7 @@ class _OnRay:
 
     def begin(self, context: Context) -> None:
         here = os.getcwd() if self._is_private else None
-        path = [os.path.abspath(entry) for entry in sys.path] if self._is_private else []
+        path = [os.path.abspath(entry) for entry in sys.path]
         self._parcel = self._worker.Parcel(self._job, self._ray.put(replace(context, job=Job())), here, path)
 
     def wait(self, handles: list[Any], seconds: float) -> list[Any]:

@@ -52,7 +52,9 @@ def _expand(location: Location, input_format: Format) -> Iterator[InputFile]:
     if entry := location.stat():
         yield InputFile.alone(location, entry)
     elif location.is_folder():
-        yield from Result(location).parts() if Result.exists(location) else _listed(location, input_format, ["*"])
+        # People add and remove shards by hand, so their folder is listed. Other results follow their manifest.
+        result = Result(location) if Result.exists(location) else None
+        yield from result.parts() if result and not result.holds_shards else _listed(location, input_format, ["*"])
     elif wildcard := _WILDCARD.search(location.path):
         base = Location(location.root, posixpath.dirname(location.path[: wildcard.start()]))
         yield from _listed(base, input_format, location.path[len(base.path) :].strip("/").split("/"), location)

@@ -86,7 +86,7 @@ class Job:
         return table_of([]).schema
 
     def export_batch(self, rows: pa.Table, suffix: str) -> pa.Table:
-        """Reshapes sorted rows for a merged file."""
+        """Reshapes sorted rows for a merged file, in a worker that has not run `setup`."""
         return rows
 
     def prepare_on_driver(self, engine: "Engine") -> None:

@@ -41,6 +41,7 @@ class MergeTask(Task):
     number: int = 0
     weight: int = 1
     phase = "merge"
+    needs_setup = False  # which might load a model, or need a GPU
 
     def run(self, attempt: Attempt) -> None:
         job, suffix = attempt.job, attempt.workspace.output.suffix

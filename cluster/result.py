@@ -92,6 +92,10 @@ class Result:
     def errors_file(self) -> Location:
         return self._workspace.folder / ERRORS
 
+    @property
+    def holds_shards(self) -> bool:
+        return any(name.endswith(".seq") for name in self._parts)
+
     def parts(self) -> list[InputFile]:
         """The files that the manifest lists, whatever else lies in the folder."""
         folder = self._workspace.folder

@@ -25,7 +25,7 @@ class Parcel:
     import_path: list[str]
 
 
-_jobs: dict[tuple[str, int | None], Job] = {}
+_jobs: dict[tuple[str, int | None, bool], Job] = {}
 _contexts: dict[str, Context] = {}
 
 
@@ -36,10 +36,10 @@ def perform(task: Task, name: str, parcel: Parcel) -> Outcome:
         _contexts.clear()
         _contexts[phase] = context
     context = _contexts[phase]
-    if (key := (parcel.job.hex(), _gpu_index())) not in _jobs:
+    if (key := (parcel.job.hex(), _gpu_index(), task.needs_setup)) not in _jobs:
         for other in [other for other in _jobs if other[0] != key[0]]:
             del _jobs[other]
-        _jobs[key] = _set_up(parcel, context, key[1])
+        _jobs[key] = _unpack(parcel, context, *key[1:])
     return execute(task, name, replace(context, job=_jobs[key]))
 
 
@@ -56,7 +56,7 @@ class Reducer:
         return perform(task, name, parcel)
 
 
-def _set_up(parcel: Parcel, context: Context, gpu_index: int | None) -> Job:
+def _unpack(parcel: Parcel, context: Context, gpu_index: int | None, set_up: bool) -> Job:
     pa.set_cpu_count(1)
     if parcel.folder:
         os.chdir(parcel.folder)
@@ -64,7 +64,8 @@ def _set_up(parcel: Parcel, context: Context, gpu_index: int | None) -> Job:
     with fatal_hook(f"setup on {ray.util.get_node_ip_address()}", context.options):
         job = pickle.loads(ray.get(parcel.job))
         object.__setattr__(job, "gpu_index", gpu_index)
-        job.setup()
+        if set_up:
+            job.setup()
     return job
 
 

@@ -18,8 +18,9 @@ from facereduce.cluster.values import rows_of
 
 def rows_at(path: str) -> Iterator[dict[str, Any]]:
     location = Location.parse(path)
-    if Result.exists(location) and location.suffix not in (".seq", ".parquet", ".jsonl"):
-        result = Result(location)
+    is_typed_file = location.suffix in (".seq", ".parquet", ".jsonl")
+    result = Result(location) if Result.exists(location) and not is_typed_file else None
+    if result and (location.stat() or not result.holds_shards):
         if result.job == "BuildIndex":
             from facereduce.jobs.index.search import Index
 

@@ -22,6 +22,8 @@ class Weights:
 
     def checked_path(self) -> Path:
         """The file as this machine has it, which on a cluster may not be what the driver saw."""
+        if self.sha256 == SHA256 and not self.path.exists():
+            return _default_weights().path
         if _digest(self.path) != self.sha256:
             raise ModelError(f"{self.path} is not the same file on every node. Give all nodes the same weights.")
         return self.path
@@ -36,6 +38,10 @@ def find_weights(given: str | os.PathLike[str] | None = None) -> Weights:
     if given := given or os.environ.get("FACEREDUCE_WEIGHTS"):
         path = Path(given).expanduser().absolute()
         return Weights(path, _digest(path))
+    return _default_weights()
+
+
+def _default_weights() -> Weights:
     path = Path(os.environ.get("TORCH_HOME") or cache_folder("torch")) / "checkpoints" / Path(URL).name
     if not path.exists() or _digest(path) != SHA256:
         _download(path)

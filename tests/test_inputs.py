@@ -52,6 +52,16 @@ def test_tar_shards_split_and_report_a_cut(tmp_path, mode):
         run(Pack(), write(tmp_path / name, data[: len(data) // 2]), tmp_path / "out", **HERE, split_size=9000)
 
 
+def test_shards_that_are_added_or_removed_by_hand_count(tmp_path):
+    for name in "ab":
+        run(Pack(), write(tmp_path / f"{name}.jpg", JPEG), tmp_path / name, **HERE)
+    (own,), (other,) = (tmp_path.glob(f"{name}/part-*") for name in "ab")
+    other.rename(tmp_path / "a/extra.seq")
+    assert [key for key, _ in run(Pack(), tmp_path / "a", tmp_path / "out", **HERE)] == ["b.jpg", "a.jpg"]
+    own.unlink()
+    assert [key for key, _ in run(Pack(), tmp_path / "a", tmp_path / "out", **HERE)] == ["b.jpg"]
+
+
 def test_globs_and_repeats(tmp_path):
     for name in "a.txt", "b.md", "deep/er/c.txt", "_skip.txt":
         write(tmp_path / name, "x")

@@ -84,7 +84,7 @@ def test_after_any_changes_the_output_is_a_fresh_runs(tmp_path, kind):
             tmp_path / "in",
             tmp_path / "out.jsonl",
             **HERE,
-            split_size=70_000 if kind is Sizes else 35_000,
+            split_size=split_size,
         )
         fresh = run(kind(), tmp_path / "in", tmp_path / "fresh.jsonl", **HERE, overwrite=True)
         assert (tmp_path / "out.jsonl").read_bytes() == (tmp_path / "fresh.jsonl").read_bytes()

@@ -27,6 +27,7 @@ SAVED = {
     "empty rows": "\n" + ORDERS.replace("\n3", '\n\n,,\n"","",""\n  \n3') + ",,\n",
     "semicolons": ORDERS.replace(",", ";").replace("a; b", "a, b"),
     "tabs": ORDERS.replace(",", "\t").replace("a\t b", "a, b"),
+    "spaces": ORDERS.replace(",", ", ").replace("a,  b", "a, b"),
     "title": "Orders, all shops\n\n" + ORDERS,
     "padded title": "Goods,,\n" + ORDERS,
     "sep line": "sep=,\n" + ORDERS,
@@ -81,6 +82,30 @@ def test_files_may_order_their_columns_differently(tmp_path):
 def test_malformed_rows_are_listed_and_their_neighbours_kept(tmp_path):
     result = dedup(write(tmp_path / "in.csv", 'id,note\n1,"open\n2,fine\n3,a,b\n4,5" disk\n'), tmp_path / "out", "id")
     assert sorted(key for key, _ in result) == ["2", "4"] and result.counters["errors"] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options", "expected"),
+    [
+        ("in.csv", "1;2,5\n3;4,5\n", {}, ["2,5", "4,5"]),
+        ("in.csv", "id,tags\n1,a;b\n2,c;d\n", {"header": True}, ["a;b", "c;d"]),
+        ("in.csv", ",a,b\n0,x,y\n1,z,y\n", {"header": True}, ["x", "z"]),
+        ("in.txt", "a,b\t1\nc,d\t2\ne,f\n", {}, ["1", "2"]),
+        ("in.txt", '"1"\t"a"\n"2"\t"b"\n', {}, ["a", "b"]),
+        ("in.tsv", '1\t"open\n2\tbetween\n3\tclose"\n', {}, ['"open', "between", 'close"']),
+    ],
+)
+def test_delimiters_and_quotes_that_could_mislead(tmp_path, name, text, options, expected):
+    assert sorted(key for key, _ in dedup(write(tmp_path / name, text), tmp_path / "out", 2, **options)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [("in.csv", "a,b;c\nd,e;f\n", "--delimiter"), ("in.json", '[\n{"a": 1}\n]', "JSON array")],
+)
+def test_what_cannot_be_read_safely_is_refused_with_the_cause(tmp_path, name, text, message):
+    with pytest.raises(FacereduceError, match=message):
+        dedup(write(tmp_path / name, text), tmp_path / "out", 1)
 
 
 def test_an_unknown_column_is_refused_with_the_header(tmp_path):

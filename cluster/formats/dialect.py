@@ -4,8 +4,9 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 from unicodedata import normalize
 
 from facereduce.cluster.errors import FacereduceError
@@ -24,22 +25,36 @@ csv.field_size_limit(lines.MAX_LINE_BYTES)
 class Dialect:
     delimiter: str
     quoted: bool
+    spaced: bool = False  # a space follows every delimiter, and is no part of the value
     header: tuple[str, ...] | None = None
     data_start: int = 0  # lines before this offset are the title and the header
 
     @property
     def quoted_by(self) -> str:
-        return self.delimiter if self.quoted else ""
+        return self.delimiter + " " * self.spaced if self.quoted else ""
 
     def fields(self, line: str) -> list[str]:
         """Raises `csv.Error` for a quote that is not closed. With tabs, such a quote is just text."""
-        if self.quoted and '"' in line:
+        if self.spaced or (self.quoted and '"' in line):
             try:
-                return next(csv.reader([line], delimiter=self.delimiter, strict=True))
+                return next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=self.spaced, strict=True))
             except csv.Error:
                 if self.delimiter != "\t":
                     raise
         return line.split(self.delimiter)
+
+
+class _Sample(NamedTuple):
+    """The first rows that are not empty, as one dialect reads them."""
+
+    dialect: Dialect
+    rows: list[list[str]]
+    ends: list[int]  # each row's offset
+
+    def regularity(self) -> float:
+        """1 if all rows have the same number of fields, and 0 if none has more than one."""
+        widths = Counter(len(row) for row in self.rows if len(row) > 1)
+        return (max(widths.values()) + widths.total()) / 2 / len(self.rows) if widths else 0
 
 
 def folded(name: str) -> str:
@@ -50,73 +65,94 @@ def folded(name: str) -> str:
 @lru_cache(64)
 def sniff(file: InputFile, encoding: str, delimiter: str | None, header: bool, names: Sequence[str]) -> Dialect:
     """`names` are columns that the header must have, which tells it from a title above it."""
-    candidates = {each: _sample(file, encoding, each) for each in delimiter or DELIMITERS}
-    usual = {".csv": ",", ".tsv": "\t", ".tab": "\t"}.get(lines.content_suffix(file), "\t")
-
-    def evidence(candidate: str) -> tuple[bool, float, bool, int]:
-        rows = [row for _, row in candidates[candidate][1]]
-        width, share = _usual_width(rows)
-        named = bool(names) and any(_has_names(row, names) for row in rows[:MOST_TITLE_ROWS])
-        # A tab or semicolon on nearly every row is no accident, while commas also mark decimals and prose.
-        deliberate = width > 1 and share >= 0.9 and candidate in "\t;"
-        return named, round(share, 1) * (width > 1), deliberate or candidate == usual, -DELIMITERS.find(candidate)
-
-    best = max(candidates, key=lambda candidate: (*evidence(candidate)[:3], candidate != ",", evidence(candidate)))
-    if not delimiter and not evidence(best)[0] and _usual_width([row for _, row in candidates[best][1]])[1] < 0.5:
-        best = usual
-    dialect, rows = candidates[best]
+    samples = {each: _sample(file, encoding, each, header) for each in delimiter or DELIMITERS}
+    first_line = next((each.join(sample.rows[0]) for each, sample in samples.items() if sample.rows), "")
     start = 0
-    if rows and (hint := re.fullmatch("sep=(.)", best.join(rows[0][1]))):  # Excel's own way of saying it
-        dialect, rows = _sample(file, encoding, hint[1])
-        start, rows = rows[0][0], rows[1:]
+    if hint := re.fullmatch("sep=([!-~\t])", first_line):  # Excel's own way of saying it
+        dialect, rows, ends = _sample(file, encoding, hint[1], header)
+        start, rows, ends = ends[0], rows[1:], ends[1:]
+    else:
+        dialect, rows, ends = samples[delimiter or _likeliest(file, samples, header, names)]
     if not header or not rows:
-        return Dialect(dialect.delimiter, dialect.quoted, None, start)
-    start, row = _header_row(file, rows, names)
-    while not row[-1].strip():
-        row = row[:-1]
-    return Dialect(dialect.delimiter, dialect.quoted, tuple(cell.strip() for cell in row), start)
+        return replace(dialect, data_start=start)
+    number = _header_row(file, rows, names)
+    cells = [cell.strip() for cell in rows[number]]
+    while not cells[-1]:
+        cells.pop()
+    return replace(dialect, header=tuple(cells), data_start=ends[number])
 
 
-def _sample(file: InputFile, encoding: str, delimiter: str) -> tuple[Dialect, list[tuple[int, list[str]]]]:
-    """The first rows that are not empty, each with the offset of its end."""
-    # Hadoop's tab-separated text has no quoting. A spreadsheet's has, and comes with a suffix.
-    quoted = delimiter != "\t" or lines.content_suffix(file) in (".csv", ".tsv", ".tab")
-    dialect, rows = Dialect(delimiter, quoted), []
-    for block in lines.blocks(Piece.whole(file), encoding, dialect.quoted_by, SAMPLE_BYTES):
-        for end, line in zip(block.ends, block.text()[:SAMPLE_ROWS].to_pylist(), strict=False):
-            try:
-                row = dialect.fields(line)
-            except csv.Error:
-                row = [line]
-            if "".join(row).strip():
-                rows.append((block.offset + int(end), row))
-        if len(rows) > MOST_TITLE_ROWS:
-            break
-    return dialect, rows
+def _sample(file: InputFile, encoding: str, delimiter: str, header: bool) -> _Sample:
+    def first_lines(quoted_by: str) -> list[tuple[int, str]]:
+        found: list[tuple[int, str]] = []
+        for block in lines.blocks(Piece.whole(file), encoding, quoted_by, SAMPLE_BYTES):
+            texts = zip((block.ends + block.offset).tolist(), block.text().to_pylist(), strict=True)
+            found += [(end, text) for end, text in texts if text.strip(f' \t"{delimiter}')]
+            if len(found) > MOST_TITLE_ROWS:
+                break
+        return found[:SAMPLE_ROWS]
+
+    dialect, found = Dialect(delimiter, quoted=True), first_lines(delimiter)
+    if delimiter == "\t":
+        # Hadoop's text has no quoting. A spreadsheet's has a suffix, a header, or quotes around everything.
+        is_table = header or lines.content_suffix(file) in (".csv", ".tsv", ".tab")
+        if not (is_table or all(text[0] == text[-1] == '"' and '"\t"' in text for _, text in found)):
+            dialect, found = Dialect(delimiter, quoted=False), first_lines("")
+    else:
+        bare = "\n".join(re.sub('"[^"]*"', "quoted", text) for _, text in found)
+        if delimiter in bare and not re.search(f"{re.escape(delimiter)}[^ \n]", bare):
+            dialect = Dialect(delimiter, quoted=True, spaced=True)
+            found = first_lines(dialect.quoted_by)
+
+    def fields(text: str) -> list[str]:
+        try:
+            return dialect.fields(text)
+        except csv.Error:
+            return [text]
+
+    rows = [(end, row) for end, text in found if "".join(row := fields(text)).strip()]
+    return _Sample(dialect, [row for _, row in rows], [end for end, _ in rows])
 
 
-def _usual_width(rows: list[list[str]]) -> tuple[int, float]:
-    """The most common number of fields above one, and the share of rows that have more than one."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    if not widths:
-        return 1, 0.0
-    width, count = widths.most_common(1)[0]
-    return width, (count + widths.total()) / 2 / len(rows)
+def _likeliest(file: InputFile, samples: dict[str, _Sample], header: bool, names: Sequence[str]) -> str:
+    usual = "," if lines.content_suffix(file) == ".csv" else "\t"
+    scores = {each: sample.regularity() for each, sample in samples.items()}
+    if names:
+        named = [
+            each
+            for each, sample in samples.items()
+            if any(_has_names(row, names) for row in sample.rows[:MOST_TITLE_ROWS])
+        ]
+        if len(named) == 1:
+            return named[0]
+    if usual == "\t" and scores["\t"] >= 0.5:
+        return "\t"
+    # A header has no stray delimiters, so with one even a small lead decides.
+    close = [each for each, score in scores.items() if score >= max(0.4, max(scores.values()) - (0 if header else 0.1))]
+    cells = (cell for row in samples[";"].rows for cell in row)
+    if ";" in close and "," in close and not any(re.search(r"(?<!\d),|,(?!\d)", cell) for cell in cells):
+        close.remove(",")  # decimal commas
+    if len(close) > 1 and "\t" not in close:
+        raise FacereduceError(
+            f"{file.location} could be split at {close[0]!r} or at {close[1]!r}. Choose with --delimiter."
+        )
+    return close[0] if close else usual
 
 
 def _has_names(row: list[str], names: Sequence[str]) -> bool:
     return set(map(folded, names)) <= set(map(folded, row))
 
 
-def _header_row(file: InputFile, rows: list[tuple[int, list[str]]], names: Sequence[str]) -> tuple[int, list[str]]:
-    top = rows[:MOST_TITLE_ROWS]
-    filled = [sum(bool(cell.strip()) for cell in row) for _, row in rows]
+def _header_row(file: InputFile, rows: list[list[str]], names: Sequence[str]) -> int:
+    top = list(range(min(len(rows), MOST_TITLE_ROWS)))
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     # A title fills fewer cells than the rows below it do.
     usual = Counter(reversed(filled)).most_common(1)[0][0]
-    full = [entry for entry, count in zip(top, filled, strict=False) if count >= usual]
-    for entry in full + top:
-        if _has_names(entry[1], names):
-            return entry
-    found = (full or top)[0][1]
+    # A header may leave a cell or two empty too, as pandas does above its index.
+    full = [number for number in top if filled[number] >= usual or filled[number] > max(1, usual * 0.6)]
+    for number in full + top:
+        if _has_names(rows[number], names):
+            return number
+    found = rows[(full or top)[0]]
     missing = [name for name in names if not _has_names(found, [name])]
     raise FacereduceError(f"{file.location} has no column {missing[0]!r}. Its header is: {', '.join(found)[:300]}")

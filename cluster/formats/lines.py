@@ -130,10 +130,15 @@ def _utf8_chunks(piece: Piece, encoding: str, size: int) -> Iterator[bytes]:
 
 
 @cache
-def _quoted_field(delimiter: str, final: bool) -> re.Pattern[bytes]:
+def _quoted_field(separator: str, final: bool) -> re.Pattern[bytes]:
     """A quote opens a field only at its start, and only if it is closed at the field's end."""
-    edge = re.escape(delimiter.encode()) + rb"\r\n"
-    return re.compile(rb'"(?<![^%b]")(?:[^"]++|"")*+(?:"(?![^%b])%b)' % (edge, edge, b"" if final else rb"|\Z"))
+    delimiter, unfinished = re.escape(separator[0]), "" if final else r"|\Z"
+    opening = rf'"(?:(?<![^{delimiter}\r\n]")|(?<={re.escape(separator)}"))'
+    # Much tab-separated text has no quoting. Two stray quotes with both tabs and line breaks between them are
+    # far likelier to be that than one field, and must not swallow the rows between them.
+    contents = [r'[^"\t]', r'[^"\r\n]'] if separator == "\t" else ['[^"]']
+    bodies = "|".join(rf'(?:{content}++|"")*+(?:"(?![^{delimiter}\r\n]){unfinished})' for content in contents)
+    return re.compile(f"{opening}(?:{bodies})".encode())
 
 
 def _line_ends(data: bytes, quoted_by: str, final: bool) -> tuple[np.ndarray, np.ndarray]:

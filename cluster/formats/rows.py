@@ -68,7 +68,8 @@ class Rows(Records):
             empty = block.starts == block.ends
             if len(maybe := np.flatnonzero(filler[np.frombuffer(block.data, np.uint8)[block.starts]])):
                 text = lines.slices(block.data, block.starts[maybe], block.ends[maybe])
-                text = pc.utf8_trim(pc.replace_substring(text, '""', ""), " \t" + saved_as.delimiter)
+                text = pc.replace_substring(text, '""', "") if saved_as.quoted else text
+                text = pc.utf8_trim(text, " \t" + saved_as.delimiter)
                 empty[maybe] = pc.binary_length(text).to_numpy() == 0
             if empty.any():
                 tally.counters["empty_rows"] += int(empty.sum())
@@ -112,6 +113,10 @@ class Rows(Records):
     def _from_json(self, block: Block, tally: Tally) -> pa.Table:
         rows, names = [], {folded(name): name for name in self.names}
         spellings: dict[str, str] = {}
+        if block.offset + block.starts[0] <= 3 and block.data.lstrip().startswith(b"["):
+            raise FacereduceError(
+                f"{tally.source} is a JSON array. Write one object on each line, as `jq -c '.[]'` does."
+            )
         for start, line in zip(block.starts.tolist(), block.text().to_pylist(), strict=True):
             if not line.strip():
                 tally.counters["empty_rows"] += 1
@@ -181,7 +186,7 @@ def _as_text(value: Any) -> str | None:
 
 def _split(block: Block, saved_as: Dialect) -> tuple[Any, np.ndarray, np.ndarray]:
     """A function that fetches fields by ascending number, each row's first number, and its count of fields."""
-    if saved_as.quoted and b'"' in block.data:
+    if saved_as.spaced or (saved_as.quoted and b'"' in block.data):
         rows = []
         for line in block.text().to_pylist():
             try:
