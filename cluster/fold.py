@@ -51,12 +51,14 @@ def mapreduce(
 
     On a cluster of several machines, `scratch` must be a folder or URI that they all reach.
     """
+    from ray import cloudpickle  # items may be of a class that only this process has
+
     folder = Location.parse(scratch or tempfile.gettempdir()) / f"mapreduce-{os.urandom(6).hex()}"
     folder.make_folder(private=True)
     try:
         schema = pa.schema({"key": pa.int64(), "value": pa.binary()})
         with (folder / "items.parquet").create() as stream:
-            Parquet()(stream, schema, _in_small_groups(batched(enumerate(map(dumps, items)), schema)))
+            Parquet()(stream, schema, _in_small_groups(batched(enumerate(map(cloudpickle.dumps, items)), schema)))
         options = {"local": True} if local else {"max_errors": 0}
         result = run(_Gather(f1), folder / "items.parquet", folder / "groups", quiet=True, **options)
         parts = [(pair for t in read_part(part.location, part.size) for pair in pairs_of(t)) for part in result.parts()]

@@ -202,4 +202,4 @@ def _differences(earlier: dict[str, Any], run: dict[str, Any]) -> str:
     if earlier["job"] != run["job"]:
         return f"another job, {earlier['job']}"
     changed = sorted({name for name, _ in earlier["fingerprint"].items() ^ run["fingerprint"].items()})
-    return f"a run with different {', '.join(changed)}" if changed else ""
+    return f"a run with different {', '.join(changed).replace('input_format', 'input options')}" if changed else ""

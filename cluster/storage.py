@@ -1,6 +1,7 @@
 """Files on a local disk or on anything that `pyarrow.fs` reaches."""
 
 import errno
+import io
 import os
 import posixpath
 import re
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, wraps
-from typing import BinaryIO, NamedTuple, ParamSpec, TypeVar
+from typing import BinaryIO, NamedTuple, ParamSpec, TypeVar, cast
 
 import pyarrow as pa
 from pyarrow import fs
@@ -48,6 +49,36 @@ def _file_system(root: str) -> tuple[fs.FileSystem, str]:
         return fs.FileSystem.from_uri(root)
     except (pa.ArrowException, OSError) as error:
         raise FacereduceError(f"cannot open {root.rpartition('@')[2]}: {error}") from None
+
+
+class RemoteReadError(OSError):
+    """Sets a store's failure apart from the bare `OSError` that Arrow raises for corrupt data."""
+
+
+def is_storage_failure(error: BaseException | None) -> bool:
+    """If so, the error says nothing about the file that was being read."""
+    return isinstance(error, RemoteReadError) or (isinstance(error, OSError) and error.errno is not None)
+
+
+class _RemoteFile(io.RawIOBase):
+    def __init__(self, file: pa.NativeFile) -> None:
+        self._file = file
+
+    def read(self, size: int | None = -1) -> bytes:
+        try:
+            return self._file.read(None if size == -1 else size)
+        except OSError as error:
+            raise RemoteReadError(str(error)) from error
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._file.seek(min(offset, self._file.size()), whence)
+
+    def readable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
 
 class Entry(NamedTuple):
@@ -127,7 +158,9 @@ class Location:
 
     def open(self) -> BinaryIO:
         """A seekable stream."""
-        return self._fs.open_input_file(self.path) if self.root else open(self.path, "rb")
+        if self.root:
+            return cast(BinaryIO, _RemoteFile(self._fs.open_input_file(self.path)))
+        return open(self.path, "rb")
 
     @_retried
     def read(self, size: int | None = None) -> bytes:

@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from facereduce.cluster.entrypoint import FOLDER_VARIABLE
 from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.job_file import BUNDLE, split_reference
 
-FOLDER_VARIABLE = "FACEREDUCE_SUBMITTED_FROM"
 MOST_LOST_POLLS = 60
 
 
@@ -53,16 +53,6 @@ def submit(address: str, command: list[str], variables: dict[str, str], detach: 
         return 130
 
 
-def enter_submitters_folder(output: str | None) -> None:
-    """A Ray job starts in a folder of Ray's choosing, where a relative output would be lost without a word."""
-    submitted_from = os.environ.pop(FOLDER_VARIABLE, None)
-    is_relative = output and "://" not in output and not os.path.isabs(output)
-    if submitted_from and os.path.isdir(submitted_from):
-        os.chdir(submitted_from)
-    elif is_relative and (submitted_from or "/runtime_resources/working_dir_files/" in os.getcwd()):
-        raise FacereduceError(f"{output} would be in the job's temporary folder. Give an absolute path or a URI.")
-
-
 def _bundle(folder: Path, command: list[str]) -> list[str]:
     """Copies this package, and into it a job file and its neighbours. Gives the command as the cluster needs it."""
     package = Path(__file__).parent.parent
@@ -93,7 +83,7 @@ def _follow(client: Any, job: str) -> int:
         nonlocal shown
         received = 0
         async for text in client.tail_job_logs(job):  # from the start, each time
-            print(text[max(0, shown - received) :], end="", file=sys.stderr, flush=True)
+            print(text[max(0, shown - received) :], end="", flush=True)
             received += len(text)
             shown = max(shown, received)
 

@@ -17,6 +17,7 @@ from facereduce.cluster.formats.base import InputFile, Piece
 from facereduce.cluster.formats.containers import Kind
 from facereduce.cluster.formats.records import Records
 from facereduce.cluster.formats.writers import ABOUT, FORMAT_VERSION
+from facereduce.cluster.job import Job
 from facereduce.cluster.result import Result
 from facereduce.cluster.tally import Tally
 from facereduce.models.gallery import Gallery
@@ -86,9 +87,16 @@ class FlatFaces:
         return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(columns, fields=list(face)))
 
 
-def face_counts(rows: pa.Table) -> dict[str, int]:
-    names = FlatFaces.of(rows).columns["name"]
-    return {"faces": len(names), "faces_named": len(names) - names.null_count}
+class WritesFaceRows(Job):
+    keep_embeddings = False
+
+    def count_rows(self, rows: pa.Table) -> None:
+        names = FlatFaces.of(rows).columns["name"]
+        self.increment("faces", len(names))
+        self.increment("faces_named", len(names) - names.null_count)
+
+    def empty_schema(self) -> pa.Schema:
+        return row_schema(self.keep_embeddings)
 
 
 class FaceRows(Records):

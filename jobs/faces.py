@@ -11,7 +11,7 @@ from facereduce.cluster.formats.base import Format
 from facereduce.cluster.storage import Location
 from facereduce.cluster.tally import Rejection
 from facereduce.jobs.enrol import EmbedPortraits, Naming
-from facereduce.jobs.face_rows import DIMENSIONS, FlatFaces, face_counts, nested, row_schema
+from facereduce.jobs.face_rows import DIMENSIONS, FlatFaces, WritesFaceRows, nested
 from facereduce.jobs.model_job import ModelJob, model_errors_are_fatal
 from facereduce.models.errors import BadPhoto
 from facereduce.models.min_face import MinFace
@@ -20,7 +20,7 @@ from facereduce.models.weights import find_weights
 Path = str | os.PathLike[str]
 
 
-class Faces(ModelJob):
+class Faces(WritesFaceRows, ModelJob):
     one_row_per_record = True
 
     def __init__(
@@ -78,13 +78,6 @@ class Faces(ModelJob):
     def rejected_rows(self, rejections: list[Rejection]) -> pa.Table:
         rows = [{"image_id": each.key, "source": each.source, "error": each.reason, "faces": []} for each in rejections]
         return pa.Table.from_pylist(rows, self.empty_schema())
-
-    def count_rows(self, rows: pa.Table) -> None:
-        for counter, amount in face_counts(rows).items():
-            self.increment(counter, amount)
-
-    def empty_schema(self) -> pa.Schema:
-        return row_schema(self.keep_embeddings)
 
     def fingerprint_fields(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"weights": self.weights and self.weights.sha256, "min-face": self.min_face}

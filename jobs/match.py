@@ -7,24 +7,22 @@ import pyarrow as pa
 from facereduce.cluster.engine import Engine
 from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.inputs import Sources, list_inputs
-from facereduce.cluster.job import Job
 from facereduce.cluster.storage import Location
 from facereduce.jobs.enrol import EmbedPortraits, Naming
 from facereduce.jobs.face_rows import (
     DIMENSIONS,
     FaceRows,
     FlatFaces,
+    WritesFaceRows,
     embedding_model,
-    face_counts,
     matrix,
-    row_schema,
 )
 from facereduce.jobs.faces import Path
 from facereduce.jobs.model_job import model_errors_are_fatal
 from facereduce.models.weights import find_weights
 
 
-class Match(Job):
+class Match(WritesFaceRows):
     input_format = FaceRows()
 
     def __init__(
@@ -61,13 +59,6 @@ class Match(Job):
         return pa.table(
             [*batch.columns[:-1], faces.as_column(len(batch), self.keep_embeddings)], schema=self.empty_schema()
         )
-
-    def count_rows(self, rows: pa.Table) -> None:
-        for counter, amount in face_counts(rows).items():
-            self.increment(counter, amount)
-
-    def empty_schema(self) -> pa.Schema:
-        return row_schema(self.keep_embeddings)
 
     def fingerprint_fields(self) -> dict[str, Any]:
         return self.naming.fingerprint_fields() | {

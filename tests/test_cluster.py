@@ -51,11 +51,11 @@ def ray_job(rig, action, *arguments, **how):
 def test_a_users_job_arrives_with_its_helpers_and_its_arguments_as_typed(rig, tmp_path):
     text = 'it\'s "$HOME" `x`; a  b'
     done = submit(rig, "run", "code/job.py:Echo", "in", "-o", "my out", "--set", f"text={text}", cwd=project(tmp_path))
-    assert list(Result(tmp_path / "my out")) == [("A", text)] and "1 records in" in done.stderr
+    assert list(Result(tmp_path / "my out")) == [("A", text)] and "1 records in" in done.stdout
 
 
 def test_the_jobs_status_and_a_wrong_token(rig, tmp_path):
-    assert "No such option" in submit(rig, "wordcount", "--nonsense", status=2).stderr
+    assert "No such option" in submit(rig, "wordcount", "--nonsense", status=2).stdout
     assert "token" in submit(rig, "cat", "x", env={"RAY_AUTH_TOKEN": "0" * 64}, status=1).stderr
 
 

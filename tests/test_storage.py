@@ -1,11 +1,13 @@
 """A real S3 server on loopback."""
 
+import gzip
+import shutil
 import time
 
 import pytest
 from support import HERE, SAMPLES, WordCount, cat, write
 
-from facereduce import FacereduceError, Result, run
+from facereduce import FacereduceError, Job, Result, run
 from facereduce.cluster import lock, storage
 from facereduce.cluster.storage import Location
 from facereduce.jobs.index.build import build_index
@@ -49,6 +51,24 @@ def test_an_outage_is_retried_and_blamed_on_no_photo(bucket, monkeypatch):
     monkeypatch.setattr(storage, "RETRY_PAUSES", (0, 0))  # so that the task fails too, and is tried again
     result = run(Pack(), f"{bucket}/photos", f"{bucket}/shards", **HERE)
     assert next(failures, None) is None and result.counters["errors"] == 0 and len(cat(result.location)) == 2
+
+
+@pytest.mark.parametrize("name", ["in.parquet", "in.seq", "in.tar.gz", "in.txt.gz"])
+def test_a_read_that_fails_midway_is_never_taken_for_damage(bucket, tmp_path, monkeypatch, name):
+    run(Job(), write(tmp_path / "lines", "a\nb\n"), tmp_path / "in.parquet", **HERE)
+    run(Job(), tmp_path / "lines", tmp_path / "in.seq", **HERE)
+    write(tmp_path / "in.txt.gz", gzip.compress(b"a\nb\n"))
+    shutil.make_archive(tmp_path / "in", "gztar", SAMPLES)
+    source, real_read, failed = write(f"{bucket}/{name}", (tmp_path / name).read_bytes()), storage._RemoteFile.read, []
+
+    def flaky_read(self, size=-1):
+        if size not in (None, 3, 10, 512) and not failed:  # past the sniffing
+            failed.append(size)
+            raise storage.RemoteReadError("connection reset")
+        return real_read(self, size)
+
+    monkeypatch.setattr(storage._RemoteFile, "read", flaky_read)
+    assert len(list(run(Job(), source, tmp_path / "out", **HERE, split_size=1 << 30))) == 2 and failed
 
 
 def test_a_live_lease_refuses_and_a_dead_one_is_taken_over(bucket, monkeypatch):

@@ -14,7 +14,7 @@ import pytest
 from support import HERE, cat, need, write
 
 from facereduce import FacereduceError, run
-from facereduce.jobs.dedup import Dedup
+from facereduce.jobs.dedup import dedup_job
 from facereduce.jobs.wordcount import WordCount
 
 ORDERS = 'buyer,goods,note\n1,007,"a, b"\n2,7,"two\nlines"\n3,007,later\n'
@@ -36,7 +36,7 @@ SAVED = {
 
 
 def dedup(source, output, key=None, run_options=None, **options):
-    return run(Dedup(source, key, **options), source, output, **HERE, **run_options or {})
+    return run(dedup_job(source, key, **options), source, output, **HERE, **run_options or {})
 
 
 @pytest.mark.parametrize("form", SAVED)
@@ -140,7 +140,7 @@ def test_both_jobs_equal_hadoop(shared, tmp_path):
         for _ in range(3000)
     )
     source = write(tmp_path / "in.txt", "".join(lines))
-    for name, job, extra in ("wordcount", WordCount(), []), ("dedup", Dedup(source, 2), ["1"]):
+    for name, job, extra in ("wordcount", WordCount(), []), ("dedup", dedup_job(source, 2), ["1"]):
         command = ["bash", shared / "hadoop/hadoopjob", name, source, tmp_path / name, *extra]
         subprocess.run(command, env=os.environ | {"PYSPARK_PYTHON": sys.executable}, check=True, capture_output=True)
         run(job, source, tmp_path / f"{name}.txt", **HERE, split_size=5000)

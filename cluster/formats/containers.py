@@ -9,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from facereduce.cluster.errors import Damaged
+from facereduce.cluster.errors import Damaged, TransientError
 from facereduce.cluster.formats import lines, sequencefile
 from facereduce.cluster.formats.base import BATCH_BYTES, InputFile, Piece, batched
 from facereduce.cluster.formats.writables import TEXT
-from facereduce.cluster.storage import printable
+from facereduce.cluster.storage import is_storage_failure, printable
 from facereduce.cluster.tally import Tally
 
 HEAD_BYTES = 512
@@ -34,7 +34,7 @@ def kind_of(file: InputFile, head: bytes) -> Kind:
         return Kind.SEQUENCE
     if head.startswith(b"PAR1\x15") or suffix == ".parquet":
         return Kind.PARQUET
-    if head[257:262] == b"ustar" or suffix == ".tgz" or lines.content_suffix(file) == ".tar":
+    if head.startswith((b"ustar\0", b"ustar  \0"), 257) or suffix == ".tgz" or lines.content_suffix(file) == ".tar":
         return Kind.TAR
     return Kind.OTHER
 
@@ -89,8 +89,8 @@ def parquet_tables(piece: Piece, tally: Tally) -> Iterator[pa.Table]:
                     for batch in parquet.iter_batches(rows, [number], use_threads=False):
                         yield pa.Table.from_batches([batch])
         except (pa.ArrowInvalid, OSError) as error:
-            if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
-                raise  # the storage failed, which says nothing of the file
+            if is_storage_failure(error):
+                raise
             if offset or piece.start == 0:
                 tally.report_damage(offset, str(error))
 
@@ -99,8 +99,10 @@ def tar_members(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes | None]
     """The regular files whose headers start in the piece. One that is past the size limit has no content."""
     whole, offset = piece == Piece.whole(piece.file), 0
     with piece.file.location.open() as stream:
+        is_gzip = lines.compression_of(stream.read(3)) == "gzip"
+        stream.seek(0)
         try:
-            with tarfile.open(fileobj=stream) as archive:
+            with tarfile.open(fileobj=stream, mode="r:gz" if is_gzip else "r:*") as archive:
                 while (member := archive.next()) and (whole or member.offset < piece.end):
                     offset = member.offset
                     archive.members.clear()  # type: ignore[attr-defined]
@@ -112,6 +114,8 @@ def tar_members(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes | None]
                     archive.fileobj.seek(offset := archive.offset)
                     if archive.fileobj.read(512) != bytes(512):
                         raise EOFError("a header is corrupt or missing")
-        except (tarfile.TarError, EOFError, zlib.error) as error:
+        except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
+            if is_storage_failure(error) or is_storage_failure(error.__cause__):
+                raise TransientError(f"{tally.source}: {error}") from error
             if whole or piece.start <= min(offset, piece.file.size - 1) < piece.end:
                 tally.report_damage(offset, str(error).splitlines()[0])

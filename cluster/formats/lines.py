@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.formats.base import BATCH_BYTES, InputFile, Piece
+from facereduce.cluster.storage import is_storage_failure
 
 MAX_LINE_BYTES = 256 << 20
 COMPRESSED = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {b"BZh%d1AY&SY" % n: "bz2" for n in range(1, 10)}
@@ -124,7 +125,7 @@ def _utf8_chunks(piece: Piece, encoding: str, size: int) -> Iterator[bytes]:
         except UnicodeError as error:
             raise not_decodable(piece.file, encoding, str(error)) from None
         except OSError as error:
-            if compression and re.search("(?i)compress|inflate", str(error)):
+            if compression and not is_storage_failure(error):
                 raise FacereduceError(f"{piece.file.location} is damaged: {error}") from None
             raise
 

@@ -46,11 +46,9 @@ def survey(batches: Iterable[pa.Table]) -> Survey:
             {each["values"]: each["counts"] for each in pc.value_counts(names.drop_null()).to_pylist()}
         )
 
-        # A random sample that leans toward photos with names, and away from those with no face.
+        # A random sample of the photos with names, or else of those with faces.
         has_name = np.bincount(faces.photo, names.is_valid().to_numpy(zero_copy_only=False), len(rows)) > 0
-        draws = (
-            random.random(len(rows)) * (1 + 0.002 * has_name) + (counts > 0) - 9 * rows["error"].is_valid().to_numpy()
-        )
+        draws = random.random(len(rows)) + has_name + (counts > 0) - 9 * rows["error"].is_valid().to_numpy()
         chosen = [at for at in np.argsort(-draws)[:SAMPLE_PHOTOS] if draws[at] >= 0]
         samples += zip(draws[chosen].tolist(), rows.take(pa.array(chosen, pa.int64())).to_pylist(), strict=True)
         samples = sorted(samples, key=lambda sample: -sample[0])[:SAMPLE_PHOTOS]

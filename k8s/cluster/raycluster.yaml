@@ -14,7 +14,7 @@ spec:
         containers:
           - name: head
             image: facereduce
-            envFrom: &storage
+            envFrom:
               - configMapRef: {name: facereduce-cluster-storage}
               - secretRef: {name: facereduce-credentials, optional: true}
             resources:
@@ -31,7 +31,9 @@ spec:
           containers:
             - name: worker
               image: facereduce
-              envFrom: *storage
+              envFrom:
+                - configMapRef: {name: facereduce-cluster-storage}
+                - secretRef: {name: facereduce-credentials, optional: true}
               resources:
                 limits: {cpu: "8", memory: 16Gi}
     - groupName: gpu
@@ -47,6 +49,8 @@ spec:
           containers:
             - name: worker
               image: facereduce
-              envFrom: *storage
+              envFrom:
+                - configMapRef: {name: facereduce-cluster-storage}
+                - secretRef: {name: facereduce-credentials, optional: true}
               resources:
                 limits: {cpu: "12", memory: 48Gi, nvidia.com/gpu: "1"}

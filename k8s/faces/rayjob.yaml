@@ -19,7 +19,7 @@ spec:
           containers:
             - name: head
               image: facereduce
-              envFrom: &storage
+              envFrom:
                 - configMapRef: {name: facereduce-faces-storage}
                 - secretRef: {name: facereduce-credentials, optional: true}
               resources:
@@ -38,6 +38,8 @@ spec:
             containers:
               - name: worker
                 image: facereduce
-                envFrom: *storage
+                envFrom:
+                  - configMapRef: {name: facereduce-faces-storage}
+                  - secretRef: {name: facereduce-credentials, optional: true}
                 resources:
                   limits: {cpu: "12", memory: 48Gi, nvidia.com/gpu: "1"}

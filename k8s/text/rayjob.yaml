@@ -19,7 +19,7 @@ spec:
           containers:
             - name: head
               image: facereduce
-              envFrom: &storage
+              envFrom:
                 - configMapRef: {name: facereduce-text-storage}
                 - secretRef: {name: facereduce-credentials, optional: true}
               resources:
@@ -36,6 +36,8 @@ spec:
             containers:
               - name: worker
                 image: facereduce
-                envFrom: *storage
+                envFrom:
+                  - configMapRef: {name: facereduce-text-storage}
+                  - secretRef: {name: facereduce-credentials, optional: true}
                 resources:
                   limits: {cpu: "8", memory: 16Gi}

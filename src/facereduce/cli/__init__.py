@@ -7,6 +7,7 @@ import sys
 import typer
 
 from facereduce.cli import general, photos, text
+from facereduce.cluster.entrypoint import enter_submitters_folder
 from facereduce.cluster.errors import FacereduceError
 
 app = typer.Typer(
@@ -22,6 +23,7 @@ for commands in photos, text, general:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    enter_submitters_folder()
     try:
         app(prog_name="facereduce")
     except BrokenPipeError:

@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
+from facereduce.cluster.entrypoint import refuse_vanishing_output
+
 
 def _size(text: str) -> int:
     if not (size := re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]?)i?b?", str(text).lower())) or float(size[1]) <= 0:
@@ -56,9 +58,7 @@ def runs_job(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def wrapper(**arguments: Any) -> None:
-        from facereduce.cluster.submit import enter_submitters_folder
-
-        enter_submitters_folder(arguments.get("output"))
+        refuse_vanishing_output(arguments["output"])
         try:
             command(**arguments)
         except KeyboardInterrupt:

@@ -35,9 +35,9 @@ def dedup(
 ) -> None:
     """Distinct lines, or distinct values of a column."""
     from facereduce import run
-    from facereduce.jobs.dedup import Dedup
+    from facereduce.jobs.dedup import dedup_job
 
-    job = Dedup(inputs, _column(key), keep_first=bool(keep), header=header, delimiter=delimiter, encoding=encoding)
+    job = dedup_job(inputs, _column(key), keep_first=bool(keep), header=header, delimiter=delimiter, encoding=encoding)
     run(job, inputs, output, **engine)
 
 
