@@ -26,7 +26,7 @@ from facereduce.models.gallery import RUNNER_UP_WEIGHT, Gallery
 from facereduce.models.min_face import MinFace
 from facereduce.models.weights import Weights
 
-PORTRAIT_FACES = MinFace(share=0.04)
+PORTRAIT_FACES = MinFace(share=0.02)
 MOST_WARNINGS = 200
 _SCHEMA = pa.schema({"file": pa.string(), "error": pa.string(), "embedding": pa.list_(pa.float32())})
 

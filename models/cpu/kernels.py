@@ -58,7 +58,6 @@ def convolution(side: int, channels: int, pitch: int, tile: Tile) -> Kernel:
     lanes, block = tile.lanes, tile.vectors * tile.lanes
     out_height, out_width = f.index(height, 1 - side), f.index(width, 1 - side)
     last = f.index((f.mul(images, height), width), (width, 1 - side), -side)
-    unroll = channels if channels % 4 else 4
     x, y, corner = (f.variable(I64(0)) for _ in range(3))
 
     def next_window() -> ir.Value:
@@ -83,16 +82,14 @@ def convolution(side: int, channels: int, pitch: int, tile: Tile) -> Kernel:
             biases = vectors(parameters)
             sums = [[f.variable(bias) for bias in biases] for _ in windows]
             taps = f.variable(f.at(parameters, 2 * block))
-            with f.loop(0, side) as dy, f.loop(0, side) as dx, f.loop(0, channels, unroll) as channel:
+            with f.loop(0, side) as dy, f.loop(0, side) as dx, f.loop(0, channels) as channel:
                 offset = f.index((f.index((dy, width), dx), pitch), channel)
-                inputs = [f.at(window, offset) for window in windows]
-                for step in range(unroll):
-                    weights = vectors(f.at(f.load(taps), step * block))
-                    for pointer, pixel_sums in zip(inputs, sums, strict=True):
-                        value = f.splat(f.load(f.at(pointer, step)), lanes)
-                        for weight, total in zip(weights, pixel_sums, strict=True):
-                            f.store(f.multiply_add(value, weight, f.load(total)), total)
-                f.store(f.at(f.load(taps), unroll * block), taps)
+                weights = vectors(f.load(taps))
+                for window, pixel_sums in zip(windows, sums, strict=True):
+                    value = f.splat(f.load(f.at(window, offset)), lanes)
+                    for weight, total in zip(weights, pixel_sums, strict=True):
+                        f.store(f.multiply_add(value, weight, f.load(total)), total)
+                f.store(f.at(f.load(taps), block), taps)
             outputs = f.at(target, (first, tile.channels), (group, block))
             for v, slope in enumerate(vectors(f.at(parameters, block))):
                 for pixel, pixel_sums in enumerate(sums):
