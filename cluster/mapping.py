@@ -120,7 +120,7 @@ class _Mapper:
         for row, (key, value) in enumerate(pairs_of(batch)):
             try:  # all of a record's output, or none
                 pairs = [(new_key, new_value) for new_key, new_value in self._job.map(key, value) or ()]
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._blame(error, key, value, _source(batch, row))
             else:
                 self._mapped_any = True
@@ -131,7 +131,7 @@ class _Mapper:
         counters, rejections = self._tally.counters.copy(), len(self._tally.rejections)
         try:
             output = self._job.map_batch(batch)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._tally.counters = counters
             del self._tally.rejections[rejections:]
             if len(batch) == 1:
@@ -147,11 +147,11 @@ class _Mapper:
         yield from self._by_batch(batch.slice(0, len(batch) // 2))
         yield from self._by_batch(batch.slice(len(batch) // 2))
 
-    def _raise_unless_records_fault(self, error: Exception) -> None:
+    def _raise_unless_records_fault(self, error: BaseException) -> None:
         if isinstance(error, NOT_THE_RECORDS_FAULT) or is_disk_full(error):
             raise error
 
-    def _blame(self, error: Exception, key: Any, value: Any, source: str | None) -> None:
+    def _blame(self, error: BaseException, key: Any, value: Any, source: str | None) -> None:
         self._raise_unless_records_fault(error)
         if isinstance(error, BadRecord):
             self._tally.reject(key, str(error), source)

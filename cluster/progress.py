@@ -4,6 +4,7 @@ import sys
 import time
 from collections import Counter
 from datetime import timedelta
+from itertools import islice
 from typing import Any
 
 from facereduce.cluster.result import Result
@@ -68,9 +69,9 @@ def summary(result: Result, reused: int, seconds: float) -> str:
         f"{name.replace('_', ' ')} {count:,}" for name, count in counters.items() if name not in _ENGINE_COUNTERS
     ]:
         lines.append("  " + ", ".join(own))
-    for error, _ in zip(result.errors(), range(5), strict=False):
-        trace = error["traceback"] if not any("Traceback" in line for line in lines) else None
-        lines.append(trace or f"  {error['source']}: {error['key']}: {error['reason']}")
+    errors = list(islice(result.errors(), 5))
+    lines += [f"  {error['source']}: {error['key']}: {error['reason']}" for error in errors]
+    lines += [error["traceback"] for error in errors if error["traceback"]][:1]
     if counters["errors"]:
         lines.append(f"  Every error is listed in {result.errors_file}")
     return "\n".join(lines)

@@ -39,7 +39,10 @@ def submit(address: str, command: list[str], variables: dict[str, str], detach: 
                 entrypoint=shlex.join(["python", "-P", "-m", "facereduce", *arguments]), runtime_env=environment
             )
         except AuthenticationError:
-            raise FacereduceError(f"{address} refused the token. Set RAY_AUTH_TOKEN to the cluster's.") from None
+            raise FacereduceError(
+                f"there is no token, or {address} refused it. Set RAY_AUTH_TOKEN to the cluster's, "
+                "or RAY_AUTH_MODE=disabled if it has none."
+            ) from None
         except (OSError, RuntimeError) as error:
             raise FacereduceError(f"cannot submit to {address}: {error}") from None
     if detach:

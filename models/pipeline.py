@@ -22,7 +22,6 @@ from facereduce.models.weights import Weights
 
 DETECTABLE = 30  # a JPEG is decoded at reduced size while the smallest wanted face keeps this many pixels,
 EMBEDDABLE = 100  # and again in more detail if a face that was found has fewer than this
-CROPS_AT_ONCE = 1024
 Choice = Callable[[Detections, tuple[int, int]], Detections]
 
 
@@ -72,7 +71,7 @@ class FacePipeline:
             if self.embedder:
                 with self.stopwatch("crop"):
                     waiting += self._map(lambda both: (both[0], _crops(both[0].found, both[1])), kept)
-                if sum(len(crops) for _, crops in waiting) >= CROPS_AT_ONCE:
+                if sum(len(crops) for _, crops in waiting) >= 2 * self.embedder.batch_size:
                     self._embed(waiting)
         self._embed(waiting)
         return [results[number] for number in range(len(files))]

@@ -96,7 +96,7 @@ def test_threads_and_small_batches_change_nothing(weights, monkeypatch):
     plain = load_pipeline("cpu", weights)
     expected = plain(files, MinFace())
     monkeypatch.setattr(plain.detector.backend, "batch_pixels", 400_000)
-    monkeypatch.setattr("facereduce.models.pipeline.CROPS_AT_ONCE", 1)
+    monkeypatch.setattr(plain.embedder, "batch_size", 1)
     *results, failure = FacePipeline(plain.detector, plain.embedder, threads=3)(files, MinFace())
     assert str(failure) == str(expected[-1])
     for ours, theirs in zip(results, expected, strict=False):

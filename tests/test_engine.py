@@ -2,6 +2,7 @@
 
 import csv
 import random
+import sys
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -203,6 +204,15 @@ def test_a_bad_record_costs_that_record_and_all_its_output(tmp_path, capsys):
     assert [result.counters[name] for name in ("records_in", "records_done", "errors")] == [4, 2, 2]
     shown = capsys.readouterr().err
     assert "1 / int(line)" in shown and "with key 2: '0'" in shown and "mapping.py" not in shown
+
+
+def test_a_map_that_exits_costs_only_its_record(tmp_path):
+    class Exits(Job):
+        def map(self, key, line):
+            yield line, line == "stay" or sys.exit(3)
+
+    result = run(Exits(), write(tmp_path / "in", "leave\nstay"), tmp_path / "out", **HERE, max_errors=1)
+    assert list(result) == [("stay", True)] and next(result.errors())["reason"] == "SystemExit: 3"
 
 
 def test_a_failing_batch_is_narrowed_to_its_bad_records(tmp_path):
