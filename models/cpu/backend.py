@@ -10,6 +10,7 @@ from torch import Tensor
 from facereduce.models import mtcnn
 from facereduce.models.backend import Cells, Level
 from facereduce.models.cpu import kernels
+from facereduce.models.cpu.convolution import Tile, compile_layer
 from facereduce.models.cpu.ir import Processor, host
 from facereduce.models.mtcnn import CELL, STRIDE
 
@@ -25,10 +26,9 @@ class CompiledNetwork:
         self._steps = []
         pitch = kernels.PIXEL
         for layer in mtcnn.network(side):
-            self._outputs, channels, kernel_side, _ = layer.weight.shape
-            tile = kernels.Tile.fitting(self._outputs, processor)
-            packed = tile.pack(layer.weight.numpy(), layer.bias.numpy(), layer.slope.numpy())
-            convolve = kernels.convolution(kernel_side, channels, pitch, tile)
+            self._outputs, _, kernel_side, _ = layer.weight.shape
+            tile = Tile.fitting(self._outputs, processor)
+            convolve, packed = compile_layer(layer.weight.numpy(), layer.bias.numpy(), layer.slope.numpy(), pitch, tile)
             pitch = tile.channels
             self._steps.append((convolve, packed, kernel_side, tile, layer.pool))
         self._buffers = [np.empty(0, np.float32), np.empty(0, np.float32)]

@@ -63,6 +63,12 @@ class Function(ir.IRBuilder):
         self.store(initial, slot)
         return slot
 
+    def scratch(self, floats: int) -> ir.Value:
+        with self.goto_entry_block():
+            array = self.alloca(F32, I64(floats))
+        array.align = 64
+        return array
+
     @contextmanager
     def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[ir.Value]:
         counter, stop = self.variable(self.index(start)), self.index(stop)

@@ -1,102 +1,13 @@
-"""The detector's three inner loops, compiled at start-up for the processor at hand.
+"""Pooling and resampling for the CPU detector, on the feature maps that convolution.py describes."""
 
-MTCNN's layers have 3 to 64 channels. General libraries spend more time rearranging such thin tensors than
-multiplying them; a direct convolution that keeps its sums in registers runs near the processor's peak.
-Feature maps are float32 [images, height, width, channels], with channels padded to whole vectors.
-"""
-
-from dataclasses import dataclass
 from functools import cache
-from math import ceil
 
-import numpy as np
 from llvmlite import ir
 
-from facereduce.models.cpu.ir import F32, I32, I64, U8, Function, Kernel, Processor
+from facereduce.models.cpu.ir import F32, I32, I64, U8, Function, Kernel
 
 PIXEL = 4  # floats in a resampled pixel: red, green, blue and one unused
 SPAN = 16  # bytes of a photo that `area_resample` reads at once
-
-
-@dataclass(frozen=True)
-class Tile:
-    """The block of a convolution's output that is summed in registers."""
-
-    pixels: int
-    vectors: int
-    lanes: int
-    groups: int  # tiles side by side that cover the output channels
-
-    @classmethod
-    def fitting(cls, channels: int, processor: Processor) -> "Tile":
-        needed = ceil(channels / processor.lanes)
-        groups = ceil(needed / (processor.registers // 8))
-        vectors = ceil(needed / groups)
-        pixels = min(8, (processor.registers - vectors - 2) // vectors)
-        return cls(pixels, vectors, processor.lanes, groups)
-
-    @property
-    def channels(self) -> int:
-        return self.groups * self.vectors * self.lanes
-
-    def pack(self, weight: np.ndarray, bias: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        """Parameters in the order that `convolution` reads them: [group, bias + slope + taps, channel]."""
-        taps = weight.transpose(2, 3, 1, 0).reshape(-1, len(weight))
-        rows = np.pad(np.vstack([bias, slope, taps]), ((0, 0), (0, self.channels - len(weight))))
-        return np.ascontiguousarray(rows.reshape(len(rows), self.groups, -1).swapaxes(0, 1), np.float32)
-
-
-@cache
-def convolution(side: int, channels: int, pitch: int, tile: Tile) -> Kernel:
-    """Convolution + PReLU: `kernel(source, packed, target, images, height, width)`.
-
-    A source pixel takes `pitch` floats, of which `channels` count. The target needs room for `tile.pixels`
-    more pixels than the result has. Each output is summed in one fixed order, whatever the batch.
-    """
-    f = Function([F32, F32, F32], integers=3)
-    source, packed, target, images, height, width = f.args
-    lanes, block = tile.lanes, tile.vectors * tile.lanes
-    out_height, out_width = f.index(height, 1 - side), f.index(width, 1 - side)
-    last = f.index((f.mul(images, height), width), (width, 1 - side), -side)
-    x, y, corner = (f.variable(I64(0)) for _ in range(3))
-
-    def next_window() -> ir.Value:
-        """Walks the outputs in order, across rows and images, so that small maps fill a tile too."""
-        here, column = f.load(corner), f.index(f.load(x), 1)
-        row_ends = f.icmp_signed("==", column, out_width)
-        row = f.add(f.load(y), f.zext(row_ends, I64))
-        image_ends = f.icmp_signed("==", row, out_height)
-        f.store(f.select(row_ends, I64(0), column), x)
-        f.store(f.select(image_ends, I64(0), row), y)
-        step = f.select(image_ends, f.index((width, side - 1), side), f.select(row_ends, I64(side), I64(1)))
-        f.store(f.add(here, step), corner)
-        return f.at(source, (f.least(here, last), pitch))
-
-    def vectors(pointer: ir.Value) -> list[ir.Value]:
-        return [f.load_vector(f.at(pointer, v * lanes), lanes) for v in range(tile.vectors)]
-
-    with f.loop(0, f.mul(images, f.mul(out_height, out_width)), tile.pixels) as first:
-        windows = [next_window() for _ in range(tile.pixels)]
-        with f.loop(0, tile.groups) as group:
-            parameters = f.at(packed, (group, (2 + side * side * channels) * block))
-            biases = vectors(parameters)
-            sums = [[f.variable(bias) for bias in biases] for _ in windows]
-            taps = f.variable(f.at(parameters, 2 * block))
-            with f.loop(0, side) as dy, f.loop(0, side) as dx, f.loop(0, channels) as channel:
-                offset = f.index((f.index((dy, width), dx), pitch), channel)
-                weights = vectors(f.load(taps))
-                for window, pixel_sums in zip(windows, sums, strict=True):
-                    value = f.splat(f.load(f.at(window, offset)), lanes)
-                    for weight, total in zip(weights, pixel_sums, strict=True):
-                        f.store(f.multiply_add(value, weight, f.load(total)), total)
-                f.store(f.at(f.load(taps), block), taps)
-            outputs = f.at(target, (first, tile.channels), (group, block))
-            for v, slope in enumerate(vectors(f.at(parameters, block))):
-                for pixel, pixel_sums in enumerate(sums):
-                    total = f.load(pixel_sums[v])
-                    active = f.select(f.fcmp_ordered(">", total, total.type(None)), total, f.fmul(total, slope))
-                    f.store_vector(active, f.at(outputs, pixel * tile.channels + v * lanes))
-    return f.compile()
 
 
 @cache
