@@ -154,35 +154,53 @@ class RayTasks(_OnRay):
 
 
 class RayActors(_OnRay):
-    """Started only after the map, with a whole CPU each, so that a single core cannot deadlock."""
+    """Started only after the map, with a whole CPU each, so that a single core cannot deadlock.
+
+    An attempt goes only to an actor that has answered. One that was just asked for may never get a CPU, as when a
+    node has died.
+    """
 
     needs = {"CPU": 1.0}
     queues = False
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
+        self._waiting: dict[str, Task] = {}
+        self._starting: dict[Any, Any] = {}  # greeting -> actor
         self._idle: list[Any] = []
-        self._busy: dict[Any, Any] = {}
+        self._busy: dict[str, tuple[Any, Any]] = {}  # attempt -> its call and its actor
 
     def submit(self, task: Task, name: str) -> Hashable:
-        actor = self._idle.pop() if self._idle else self._worker.Reducer.remote()
-        handle = actor.perform.remote(task, name, self._parcel)
-        self._busy[handle] = actor
-        return handle
+        self._waiting[name] = task
+        return name
+
+    def wait(self, handles: list[Any], seconds: float) -> list[Any]:
+        while self._waiting and self._idle:
+            name, actor = next(iter(self._waiting)), self._idle.pop()
+            self._busy[name] = actor.perform.remote(self._waiting.pop(name), name, self._parcel), actor
+        while len(self._starting) < len(self._waiting):
+            actor = self._worker.Reducer.remote()
+            self._starting[actor.greet.remote()] = actor
+        calls = {call: name for name, (call, _) in self._busy.items()}
+        ready = super().wait([*calls, *self._starting], seconds)
+        # An actor that died while starting fails its first attempt, which is then tried again like any other.
+        self._idle += [self._starting.pop(greeting) for greeting in ready if greeting not in calls]
+        return [calls[call] for call in ready if call in calls]
 
     def result(self, handle: Any) -> Outcome:
         try:
-            outcome = super().result(handle)
+            outcome = super().result(self._busy[handle][0])
         except BaseException:
             self.cancel(handle)
             raise
-        self._idle.append(self._busy.pop(handle))
+        self._idle.append(self._busy.pop(handle)[1])
         return outcome
 
     def cancel(self, handle: Any) -> None:
-        if actor := self._busy.pop(handle, None):
-            self._ray.kill(actor)
+        self._waiting.pop(handle, None)
+        if handle in self._busy:
+            self._ray.kill(self._busy.pop(handle)[1])
 
     def close(self) -> None:
-        while self._idle:
-            self._ray.kill(self._idle.pop())
+        for actor in [*self._idle, *self._starting.values()]:
+            self._ray.kill(actor)

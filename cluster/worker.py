@@ -52,6 +52,9 @@ map_task = ray.remote(max_retries=0, max_calls=0)(perform)
 class Reducer:
     """Takes one partition after another, and at the end the merge."""
 
+    def greet(self) -> None:
+        """Returns once the actor has a process."""
+
     def perform(self, task: Task, name: str, parcel: Parcel) -> Outcome:
         return perform(task, name, parcel)
 

@@ -49,7 +49,7 @@ def check(rig, folder, seed, action, phase, keyed):
             "split_size": chance.randrange(400, 1200),
         }
         command = [sys.executable, sabotage.__file__, json.dumps(settings)]
-        return subprocess.run(command, env=os.environ | rig.env, capture_output=True, text=True, timeout=120)
+        return subprocess.run(command, env=os.environ | rig.env, capture_output=True, text=True, timeout=60)
 
     done, struck = drive(), folder / "struck"
     try:

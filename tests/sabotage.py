@@ -48,7 +48,6 @@ class Relabel(Job):
         if action == "kill node":
             next(parent for parent in psutil.Process().parents() if parent.name() == "raylet").kill()
         if action == "kill driver":
-            time.sleep(0.7)  # so that there are commits to resume from
             os.kill(self.fault["driver"], signal.SIGKILL)
         if action.startswith("kill"):
             os.kill(os.getpid(), signal.SIGKILL)

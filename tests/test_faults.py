@@ -6,6 +6,7 @@ QUICK = [
     ("kill worker", "reduce", True),
     ("kill worker", "merge", False),
     ("kill node", "map", True),
+    ("kill node", "reduce", True),
     ("kill driver", "map", False),
     ("kill driver", "reduce", True),
     ("kill driver", "merge", True),
