@@ -155,11 +155,12 @@ def main() -> None:
                 run = measured(*job_command(first, photos, scratch, args.device), memory=True)
                 row(count * times, run.seconds, round(run.peak_mb))
             return
+        camera = sorted(camera_photos(scenes[:32], scratch / "enlarged").iterdir())
         works = [
             first,
             Work("Scenes, detect + name", copies(scenes, scratch / "scenes", args.times), True),
             Work("Scenes, detect", scratch / "scenes", False),
-            Work("12 MP at 2%, detect", camera_photos(scenes[:32], scratch / "camera"), False, "2%", 60),
+            Work("12 MP at 2%, detect", copies(camera, scratch / "camera", args.times), False, "2%", 60),
         ]
         table(
             "Photos/s", "Stock", "Bare", "Bare / stock", "Job", "Job / stock", "Job / bare", "Start-up, s", "Ray Data"
