@@ -28,6 +28,7 @@ SAVED = {
     "semicolons": ORDERS.replace(",", ";").replace("a; b", "a, b"),
     "tabs": ORDERS.replace(",", "\t").replace("a\t b", "a, b"),
     "spaces": ORDERS.replace(",", ", ").replace("a,  b", "a, b"),
+    "spaces, except before quotes": ORDERS.replace(",", ", ").replace("a,  b", "a, b").replace(', "', ',"'),
     "title": "Orders, all shops\n\n" + ORDERS,
     "padded title": "Goods,,\n" + ORDERS,
     "sep line": "sep=,\n" + ORDERS,

@@ -99,8 +99,8 @@ def _sample(file: InputFile, encoding: str, delimiter: str, header: bool) -> _Sa
         if not (is_table or all(text[0] == text[-1] == '"' and '"\t"' in text for _, text in found)):
             dialect, found = Dialect(delimiter, quoted=False), first_lines("")
     else:
-        bare = "\n".join(re.sub('"[^"]*"', "quoted", text) for _, text in found)
-        if delimiter in bare and not re.search(f"{re.escape(delimiter)}[^ \n]", bare):
+        bare = "\n".join(re.sub('"[^"]*"', '"', text) for _, text in found)
+        if f"{delimiter} " in bare and not re.search(f'{re.escape(delimiter)}[^ "\n]', bare):
             dialect = Dialect(delimiter, quoted=True, spaced=True)
             found = first_lines(dialect.quoted_by)
 
