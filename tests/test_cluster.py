@@ -80,9 +80,12 @@ def test_a_stopped_job_is_a_failure_and_counters_reach_rays_metrics(rig, tmp_pat
 
 
 def test_plain_ray_job_submit_refuses_an_output_that_would_vanish(rig, tmp_path):
-    script = f"facereduce wordcount in -o out.txt; facereduce wordcount in -o {tmp_path}/out.txt"
-    done = ray_job(rig, "submit", "--working-dir", project(tmp_path), "--", "bash", "-c", script)
-    assert "temporary folder" in done.stdout and (tmp_path / "out.txt").read_text() == "a\t1\n"
+    relative = ["facereduce", "wordcount", "in", "-o", "out.txt"]
+    refused = ray_job(rig, "submit", "--working-dir", project(tmp_path), "--", *relative)
+    assert "temporary folder" in refused.stdout
+    # Without a working directory: these nodes share a disk, and each would unpack it anew under the others.
+    done = ray_job(rig, "submit", "--", "facereduce", "wordcount", tmp_path / "in", "-o", tmp_path / "out.txt")
+    assert done.returncode == 0 and (tmp_path / "out.txt").read_text() == "a\t1\n", done.stdout
 
 
 def test_a_job_waits_for_gpus_times_out_and_spreads_to_a_node_that_joins(rig, tmp_path):
