@@ -177,14 +177,16 @@ class _Driver:
             failure = "the input holds no photos."
         # When nothing worked, the cause is often outside the input, so the next run tries it all again.
         self._ledger.keep_only(commits, resumable=bool(counters["records_done"] or not failure))
-        manifest = {"job": self._ledger.run["job"], "about": self._ledger.run["about"], "parts": parts}
-        manifest |= {
+        manifest = {
+            "job": self._ledger.run["job"],
+            "about": self._ledger.run["about"],
+            "parts": parts,
             "counters": counters,
             "seconds": {stage: round(spent, 2) for stage, spent in seconds.items()},
             "damage": damage,
             "sort_column": self._job.sort_column,
+            "partitions": self._partitions,
         }
-        manifest |= {"partitions": self._partitions}
         self._ledger.finish(manifest, list(_files_of(commits, "errors")), success=not failure)
         return failure
 

@@ -19,8 +19,9 @@ from facereduce.cluster.formats.photos import Photos
 from facereduce.cluster.inputs import list_inputs
 from facereduce.cluster.storage import Location
 from facereduce.cluster.tally import Rejection
-from facereduce.jobs.face_rows import DIMENSIONS, matrix
+from facereduce.jobs.face_rows import matrix
 from facereduce.jobs.model_job import ModelJob
+from facereduce.models.crops import DIMENSIONS
 from facereduce.models.errors import BadPhoto
 from facereduce.models.gallery import RUNNER_UP_WEIGHT, Gallery
 from facereduce.models.min_face import MinFace

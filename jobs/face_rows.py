@@ -22,7 +22,6 @@ from facereduce.cluster.result import Result
 from facereduce.cluster.tally import Tally
 from facereduce.models.gallery import Gallery
 
-DIMENSIONS = 512
 _FACE = {
     "box": pa.list_(pa.float64()),
     "score": pa.float64(),

@@ -11,8 +11,9 @@ from facereduce.cluster.formats.base import Format
 from facereduce.cluster.storage import Location
 from facereduce.cluster.tally import Rejection
 from facereduce.jobs.enrol import EmbedPortraits, Naming
-from facereduce.jobs.face_rows import DIMENSIONS, FlatFaces, WritesFaceRows, nested
+from facereduce.jobs.face_rows import FlatFaces, WritesFaceRows, nested
 from facereduce.jobs.model_job import ModelJob, model_errors_are_fatal
+from facereduce.models.crops import DIMENSIONS
 from facereduce.models.errors import BadPhoto
 from facereduce.models.min_face import MinFace
 from facereduce.models.weights import find_weights

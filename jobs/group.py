@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.inputs import Sources, list_inputs
 from facereduce.cluster.job import Job
-from facereduce.jobs.face_rows import DIMENSIONS, FaceRows, FlatFaces, embedding_model, matrix
+from facereduce.jobs.face_rows import FaceRows, FlatFaces, embedding_model, matrix
+from facereduce.models.crops import DIMENSIONS
 
 # Tiny faces and false detections resemble each other more than anyone, so they are left alone.
 LEAST_WIDTH, LEAST_SCORE = 36, 0.9

@@ -10,7 +10,6 @@ from facereduce.cluster.inputs import Sources, list_inputs
 from facereduce.cluster.storage import Location
 from facereduce.jobs.enrol import EmbedPortraits, Naming
 from facereduce.jobs.face_rows import (
-    DIMENSIONS,
     FaceRows,
     FlatFaces,
     WritesFaceRows,
@@ -19,6 +18,7 @@ from facereduce.jobs.face_rows import (
 )
 from facereduce.jobs.faces import Path
 from facereduce.jobs.model_job import model_errors_are_fatal
+from facereduce.models.crops import DIMENSIONS
 from facereduce.models.weights import find_weights
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 SIDE = 160
+DIMENSIONS = 512  # of the embedding that a crop gives
 MARGIN = 32  # pixels of the crop that lie outside the box; on LFW it removes a third of the errors
 MOST_TILT = 15  # degrees. FaceNet copes with less, and landmarks are too noisy to improve on it.
 

@@ -11,6 +11,7 @@ import torch
 from torch import fx, nn
 
 from facereduce.models import facenet
+from facereduce.models.crops import DIMENSIONS
 from facereduce.models.devices import padded_to_bucket, upload
 from facereduce.models.weights import Weights, cache_folder
 
@@ -26,7 +27,7 @@ class Embedder:
 
     def __call__(self, crops: np.ndarray) -> np.ndarray:
         """uint8 [N, 160, 160, 3] -> float32 [N, 512]"""
-        vectors, done = np.empty((len(crops), facenet.DIMENSIONS), np.float32), 0
+        vectors, done = np.empty((len(crops), DIMENSIONS), np.float32), 0
         while done < len(crops):
             batch = slice(done, done + self.batch_size)
             try:

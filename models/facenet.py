@@ -12,7 +12,6 @@ from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 from facereduce.models.crops import face_crop
 from facereduce.models.errors import ModelError
 
-DIMENSIONS = 512
 SAMPLE_FACES = {"eileen-collins.jpg": (180, 60, 269, 173), "grace-hopper.jpg": (174, 120, 356, 340)}
 
 

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from facereduce.models.crops import face_crop
+from facereduce.models.crops import DIMENSIONS, face_crop
 from facereduce.models.detector import Detections, Detector, backend_for
 from facereduce.models.devices import open_device
 from facereduce.models.embedder import Embedder, load_embedder
 from facereduce.models.errors import BadPhoto
-from facereduce.models.facenet import DIMENSIONS
 from facereduce.models.min_face import MinFace
 from facereduce.models.photo import Photo
 from facereduce.models.stopwatch import Stopwatch
