@@ -10,7 +10,7 @@ import pyarrow as pa
 from facereduce.cluster import executors
 from facereduce.cluster.attempt import Context, Outcome, Task
 from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.executors import Executor, InProcess, RayActors, RayTasks
+from facereduce.cluster.executors import ActorPool, Executor, InProcess, RayActors, RayTasks
 from facereduce.cluster.formats.base import InputFile
 from facereduce.cluster.job import Job
 from facereduce.cluster.mapping import MapTask
@@ -26,6 +26,10 @@ ASSUMED_WORKERS = 16  # of a cluster that has yet to start any
 class Engine:
     def __init__(self, options: Options) -> None:
         self.options = options
+        self._actors = ActorPool({})
+
+    def close(self) -> None:
+        self._actors.close()
 
     @property
     def is_one_machine(self) -> bool:
@@ -65,10 +69,23 @@ class Engine:
         return [MapTask(*numbered) for numbered in enumerate(plan.splits(job.input_format, workers, *sizes))]
 
     def mappers(self, job: Job) -> Executor:
-        return InProcess(job) if self.options.local else RayTasks(job)
+        if self.options.local:
+            return InProcess(job)
+        if job.num_gpus:
+            return RayActors(job, self._actors_with(executors.map_needs(job)))
+        self._actors.close()
+        return RayTasks(job)
 
     def reducers(self, job: Job) -> Executor:
-        return InProcess(job) if self.options.local else RayActors(job)
+        """They start only after the map, with a whole CPU each, so that a single core cannot deadlock."""
+        return InProcess(job) if self.options.local else RayActors(job, self._actors_with({"CPU": 1}))
+
+    def _actors_with(self, needs: dict[str, float]) -> ActorPool:
+        """Those that embedded a gallery go on to the photos, with their models loaded."""
+        if needs != self._actors.needs:
+            self._actors.close()
+            self._actors = ActorPool(needs)
+        return self._actors
 
     def perform(
         self,

@@ -138,10 +138,7 @@ class RayTasks(_OnRay):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.needs = map_needs(job)
-        options: dict[str, Any] = {"num_cpus": job.num_cpus, "num_gpus": job.num_gpus}
-        if job.num_gpus:
-            options["runtime_env"] = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
-        self._remote = self._worker.map_task.options(**options)
+        self._remote = self._worker.map_task.options(num_cpus=job.num_cpus)
 
     def submit(self, task: Task, name: str) -> Hashable:
         return self._remote.remote(task, name, self._parcel)
@@ -153,21 +150,39 @@ class RayTasks(_OnRay):
         pass
 
 
+class ActorPool:
+    """Idle actors of one size. They hold their CPUs and cards until `close`."""
+
+    def __init__(self, needs: dict[str, float]) -> None:
+        self.needs = needs
+        self.idle: list[Any] = []
+
+    def start_one(self) -> Any:
+        from facereduce.cluster.worker import Worker
+
+        options: dict[str, Any] = {"num_cpus": self.needs["CPU"], "num_gpus": self.needs.get("GPU", 0)}
+        if "GPU" in self.needs:
+            options["runtime_env"] = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+        return Worker.options(**options).remote()  # type: ignore[attr-defined]
+
+    def close(self) -> None:
+        while self.idle:
+            sys.modules["ray"].kill(self.idle.pop())
+
+
 class RayActors(_OnRay):
-    """Started only after the map, with a whole CPU each, so that a single core cannot deadlock.
+    """For reducers, and for maps on a GPU: Ray would move a task's warm process from card to card.
 
     An attempt goes only to an actor that has answered. One that was just asked for may never get a CPU, as when a
     node has died.
     """
 
-    needs = {"CPU": 1.0}
-    queues = False
-
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, pool: ActorPool) -> None:
         super().__init__(job)
+        self.needs, self._pool = pool.needs, pool
+        self.queues = "GPU" in pool.needs  # actors that have no room yet show an autoscaler the demand
         self._waiting: dict[str, Task] = {}
         self._starting: dict[Any, Any] = {}  # greeting -> actor
-        self._idle: list[Any] = []
         self._busy: dict[str, tuple[Any, Any]] = {}  # attempt -> its call and its actor
 
     def submit(self, task: Task, name: str) -> Hashable:
@@ -175,16 +190,14 @@ class RayActors(_OnRay):
         return name
 
     def wait(self, handles: list[Any], seconds: float) -> list[Any]:
-        while self._waiting and self._idle:
-            name, actor = next(iter(self._waiting)), self._idle.pop()
-            self._busy[name] = actor.perform.remote(self._waiting.pop(name), name, self._parcel), actor
+        self._dispatch()
         while len(self._starting) < len(self._waiting):
-            actor = self._worker.Reducer.remote()
+            actor = self._pool.start_one()
             self._starting[actor.greet.remote()] = actor
         calls = {call: name for name, (call, _) in self._busy.items()}
         ready = super().wait([*calls, *self._starting], seconds)
         # An actor that died while starting fails its first attempt, which is then tried again like any other.
-        self._idle += [self._starting.pop(greeting) for greeting in ready if greeting not in calls]
+        self._pool.idle += [self._starting.pop(greeting) for greeting in ready if greeting not in calls]
         return [calls[call] for call in ready if call in calls]
 
     def result(self, handle: Any) -> Outcome:
@@ -193,7 +206,8 @@ class RayActors(_OnRay):
         except BaseException:
             self.cancel(handle)
             raise
-        self._idle.append(self._busy.pop(handle)[1])
+        self._pool.idle.append(self._busy.pop(handle)[1])
+        self._dispatch()  # before the driver commits the outcome, which can take a while
         return outcome
 
     def cancel(self, handle: Any) -> None:
@@ -202,5 +216,11 @@ class RayActors(_OnRay):
             self._ray.kill(self._busy.pop(handle)[1])
 
     def close(self) -> None:
-        for actor in [*self._idle, *self._starting.values()]:
+        """The pool's idle actors stay, for the next phase."""
+        for actor in self._starting.values():
             self._ray.kill(actor)
+
+    def _dispatch(self) -> None:
+        while self._waiting and self._pool.idle:
+            name, actor = next(iter(self._waiting)), self._pool.idle.pop()
+            self._busy[name] = actor.perform.remote(self._waiting.pop(name), name, self._parcel), actor

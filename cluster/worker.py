@@ -25,7 +25,7 @@ class Parcel:
     import_path: list[str]
 
 
-_jobs: dict[tuple[str, int | None, bool], Job] = {}
+_jobs: dict[tuple[str, bool], Job] = {}
 _contexts: dict[str, Context] = {}
 
 
@@ -36,21 +36,21 @@ def perform(task: Task, name: str, parcel: Parcel) -> Outcome:
         _contexts.clear()
         _contexts[phase] = context
     context = _contexts[phase]
-    if (key := (parcel.job.hex(), _gpu_index(), task.needs_setup)) not in _jobs:
+    if (key := (parcel.job.hex(), task.needs_setup)) not in _jobs:
         for other in [other for other in _jobs if other[0] != key[0]]:
             del _jobs[other]
-        _jobs[key] = _unpack(parcel, context, *key[1:])
+        _jobs[key] = _unpack(parcel, context, task.needs_setup)
     return execute(task, name, replace(context, job=_jobs[key]))
 
 
 # Ray's own retries are off: they rerun finished tasks, ignore their limit after an out-of-memory kill, and cannot
-# name a poison record. Without max_calls=0, a GPU task would get a new process each time.
-map_task = ray.remote(max_retries=0, max_calls=0)(perform)
+# name a poison record.
+map_task = ray.remote(max_retries=0)(perform)
 
 
-@ray.remote(num_cpus=1, max_restarts=0)
-class Reducer:
-    """Takes one partition after another, and at the end the merge."""
+@ray.remote(max_restarts=0)
+class Worker:
+    """Takes one task after another: partitions and then the merge, or maps on the one card that it was given."""
 
     def greet(self) -> None:
         """Returns once the actor has a process."""
@@ -59,21 +59,21 @@ class Reducer:
         return perform(task, name, parcel)
 
 
-def _unpack(parcel: Parcel, context: Context, gpu_index: int | None, set_up: bool) -> Job:
+def _unpack(parcel: Parcel, context: Context, set_up: bool) -> Job:
     pa.set_cpu_count(1)
     if parcel.folder:
         os.chdir(parcel.folder)
     sys.path += [path for path in parcel.import_path if path not in sys.path]
     with fatal_hook(f"setup on {ray.util.get_node_ip_address()}", context.options):
         job = pickle.loads(ray.get(parcel.job))
-        object.__setattr__(job, "gpu_index", gpu_index)
+        object.__setattr__(job, "gpu_index", _gpu_index())
         if set_up:
             job.setup()
     return job
 
 
 def _gpu_index() -> int | None:
-    """Ray is told to leave CUDA_VISIBLE_DEVICES alone, since a warm process would not notice a change."""
+    """Ray is told to leave CUDA_VISIBLE_DEVICES alone, since CUDA reads it only once and may have done so."""
     if not (ids := ray.get_gpu_ids()):
         return None
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

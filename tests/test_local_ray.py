@@ -141,7 +141,12 @@ def test_ctrl_c_and_the_same_command_again(tmp_path):
     write(tmp_path / "in", "line\n" * 300)
     arguments = ["run", "job.py:Slow", "in", "-o", "out", "--split-size", "50"]
     with subprocess.Popen(
-        ["facereduce", *arguments], cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
+        ["facereduce", *arguments],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job inherits "ignore"
     ) as process:
         while not list(tmp_path.glob("out/_facereduce/commits/*.json")) and process.poll() is None:
             time.sleep(0.05)
