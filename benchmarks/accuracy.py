@@ -1,36 +1,51 @@
-"""The default embedder against stock float32 FaceNet, on the same crops of LFW's pairs. Needs FACEREDUCE_WEIGHTS."""
+"""Each embedder's 8-bit form against float32, on the same crops of LFW's pairs. Needs FACEREDUCE_WEIGHTS."""
 
 import numpy as np
 import torch
 from facenet_pytorch import InceptionResnetV1
 from measure import SHARED, row, table
-from PIL import Image
 
 from facereduce.jobs.evaluate import read_pairs
-from facereduce.models.crops import face_crop
-from facereduce.models.facenet import standardised
+from facereduce.models.catalogue import Wanted
+from facereduce.models.devices import Backend
+from facereduce.models.facenet.network import standardised
 from facereduce.models.main_face import most_prominent
 from facereduce.models.metrics import pair_accuracy
-from facereduce.models.pipeline import load_pipeline
-from facereduce.models.weights import find_weights
+from facereduce.models.pipeline import Search, load_pipeline
+from facereduce.models.protocols import Embedder, Network
+
+
+def in_float32(embedder: Embedder) -> Network:
+    """For FaceNet, stock facenet-pytorch."""
+    if embedder.name == "sface":
+        return embedder.load(Backend(torch.device("cpu"), compiled=False))
+    stock = InceptionResnetV1().eval()
+    stock.load_state_dict(torch.load(embedder.file.path), strict=False)
+    return Network(lambda crops: stock(standardised(crops)), "float32", 16)
+
 
 if __name__ == "__main__":
-    pipeline, pairs = load_pipeline("cpu", weights := find_weights()), read_pairs(str(SHARED / "data/lfw/pairs.tsv"))
+    pairs = read_pairs(str(SHARED / "data/lfw/pairs.tsv"))
     places = {name: at for at, name in enumerate(sorted({name for pair in pairs for name in pair[1:3]}))}
-    crops = []
-    for name in places:
-        photo = Image.open(SHARED / "data/lfw" / name)
-        face = most_prominent(pipeline.detector.detect([np.asarray(photo)], [20])[0], photo.size)
-        crops.append(face_crop(photo, face.boxes[0], face.landmarks[0]))
-    stock = InceptionResnetV1().eval().requires_grad_(False)
-    stock.load_state_dict(torch.load(weights.path), strict=False)
-    exact = torch.cat([stock(standardised(batch)) for batch in torch.from_numpy(np.stack(crops)).split(16)]).numpy()
-
+    files = [(SHARED / "data/lfw" / name).read_bytes() for name in places]
     fold, first, second, same = (
         np.array([places.get(cell, cell) for cell in column]) for column in zip(*pairs, strict=True)
     )
-    table("Embedder", "Mean cosine with stock", "Least", "Pair accuracy")
-    for label, vectors in ("stock", exact), (pipeline.embedder.precision, pipeline.embedder(np.stack(crops))):
-        cosines = np.sum(vectors * exact, axis=1)
-        accuracy = np.mean(pair_accuracy(np.sum(vectors[first] * vectors[second], axis=1), same, fold))
-        row(label, f"{cosines.mean():.4f}", f"{cosines.min():.4f}", f"{accuracy:.2%}")
+    table("Embedder", "Mean cosine with float32", "Least", "Pair accuracy", "In float32")
+    for name in "sface", "facenet":
+        pipeline = load_pipeline(Wanted(embedder=name).models(embeds=True), "cpu")
+        fast, precision = (
+            pipeline(files, Search(choose=most_prominent)).identities.embeddings.numpy(),
+            pipeline.identifier.network.precision,
+        )
+        pipeline.identifier.network = in_float32(pipeline.models.embedder)
+        exact = pipeline(files, Search(choose=most_prominent)).identities.embeddings.numpy()
+        assert len(exact) == len(files), "a photo showed no face"
+        cosines = np.sum(fast * exact, axis=1)
+        accuracies = (pair_accuracy(np.sum(each[first] * each[second], axis=1), same, fold) for each in (fast, exact))
+        row(
+            f"{name}, {precision}",
+            f"{cosines.mean():.4f}",
+            f"{cosines.min():.4f}",
+            *(f"{np.mean(a):.2%}" for a in accuracies),
+        )

@@ -1,55 +1,111 @@
-"""Prints the table of stranger evidence in models/gallery.py, and compares naming rules.
+"""Measures a model's thresholds on one half of some people, and tries the product's on the other half.
 
-Usage: python benchmarks/calibrate.py LABELLED_DIR...     (folders of a folder per person; needs the weights)
+Usage: python benchmarks/calibrate.py [--detector NAME] [--embedder NAME] [--table] [LABELLED_DIR...]
 
 Galleries of each size are drawn at random, with two photos of each person who has more than two and one of the
-rest. Every photo of anyone else is a stranger.
+rest. Every photo of anyone else is a stranger. --table prints a `StrangerTable`, which needs all the people.
 """
 
-import sys
+import argparse
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from measure import SHARED, row, table
 
 from facereduce.models import gallery
-from facereduce.models.errors import BadPhoto
+from facereduce.models.catalogue import Models, Wanted
+from facereduce.models.clustering import cluster
+from facereduce.models.gallery import Gallery
 from facereduce.models.main_face import most_prominent
-from facereduce.models.min_face import MinFace
-from facereduce.models.pipeline import load_pipeline
-from facereduce.models.weights import find_weights
+from facereduce.models.pipeline import Search, load_pipeline
+from facereduce.models.thresholds import RATES, StrangerBell, Thresholds, derived_for_grouping
 
 SIZES = (1, 2, 3, 5, 10, 20, 50, 100, 300, 600)
 
 
-def embed(folders: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    paths = sorted(path for folder in folders for path in Path(folder).glob("*/*"))
-    results = load_pipeline("cpu", find_weights())([path.read_bytes() for path in paths], MinFace(), most_prominent)
-    usable = [(path, faces) for path, faces in zip(paths, results, strict=True) if not isinstance(faces, BadPhoto)]
-    owner = np.unique([path.parent.name for path, _ in usable], return_inverse=True)[1]
-    return np.concatenate([faces.embeddings for _, faces in usable]), owner
+def embed(models: Models, folders: list[Path]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each photo's embedding, its person's name, and whether it is recognisable."""
+    paths = sorted(path for folder in folders for path in folder.glob("*/*"))
+    faces = load_pipeline(models, "cpu")([path.read_bytes() for path in paths], Search(choose=most_prominent))
+    return (
+        faces.identities.embeddings.numpy(),
+        np.array([paths[at].parent.name for at in faces.found.photo]),
+        faces.identities.flaws == "",
+    )
+
+
+def galleries(names: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    photos, random = [np.flatnonzero(names == name) for name in np.unique(names)], np.random.default_rng(0)
+    for _ in range(max(100, 2000 // size)):
+        people = (photos[at] for at in random.choice(len(photos), size, replace=False))
+        yield np.concatenate([random.permutation(own)[: 1 + (len(own) > 2)] for own in people])
+
+
+def print_bell(vectors: np.ndarray, names: np.ndarray) -> None:
+    cosines = (vectors @ vectors.T)[np.triu(names[:, None] != names)]
+    bell = StrangerBell(round(float(cosines.mean()), 3), round(float(cosines.std()), 4))
+    print(f"{len(set(names))} people give {bell}")
+    table("Share of pairs", "Cosine that they reach", "On the normal curve")
+    for share in 1e-2, 1e-3, 1e-4, 1e-5, 2e-6:
+        row(f"{share:g}", f"{np.quantile(cosines, 1 - share):.3f}", f"{bell.reached_by(10 * share, 10, 1):.3f}")
+
+
+def print_table(vectors: np.ndarray, names: np.ndarray, runner_up_weight: float) -> None:
+    for size in SIZES:
+        scores = []
+        for enrolled in galleries(names, size):
+            means = gallery.weighted_means(vectors[enrolled], np.unique(names[enrolled], return_inverse=True)[1])
+            cosines = gallery.nearest(vectors[~np.isin(names, names[enrolled])], means, 1 + gallery.RUNNERS_UP)[1]
+            scores.append(gallery.score_of(cosines, runner_up_weight))
+        print(f"{size}: {tuple(np.quantile(np.concatenate(scores), 1 - np.array(RATES)).round(3).tolist())},")
+
+
+def naming_rates(
+    vectors: np.ndarray, names: np.ndarray, clear: np.ndarray, size: int, measured: Thresholds | None
+) -> list[str]:
+    right, strangers = [], []
+    for enrolled in galleries(names, size):
+        known = Gallery.build(names[enrolled], names[enrolled], vectors[enrolled], measured)
+        given = np.array(known.name(known.nearest_to(vectors), np.arange(len(names)), clear)[0], object)
+        is_known = np.isin(names, names[enrolled])
+        right.append(np.delete(given == names, enrolled)[np.delete(is_known, enrolled)])
+        strangers.append(given[~is_known].astype(bool))
+    return [f"{np.concatenate(right).mean():.1%}", f"{np.concatenate(strangers).mean():.3%}"]
+
+
+def grouping_rates(vectors: np.ndarray, names: np.ndarray, threshold: float) -> list[str]:
+    labels = cluster(vectors.copy(), np.arange(len(names)), threshold)
+    together, same = (np.triu(each[:, None] == each, 1) for each in (labels, names))
+    return [f"{threshold:.3f}", f"{same[together].mean():.4f}", f"{together[same].mean():.3f}"]
 
 
 def main() -> None:
-    vectors, owner = embed(sys.argv[1:])
-    photos = [np.flatnonzero(owner == person) for person in range(owner.max() + 1)]
-    random = np.random.default_rng(0)
-    for size in SIZES:
-        strangers, known = [], []
-        for _ in range(max(100, 4000 // size)):
-            people = random.choice(len(photos), size, replace=False)
-            enrolled = [random.permutation(photos[person])[: 1 + (len(photos[person]) > 2)] for person in people]
-            places = np.repeat(np.arange(size), [len(own) for own in enrolled])
-            means = gallery.weighted_means(vectors[np.concatenate(enrolled)], places)
-            indices, weighted = gallery.nearest(vectors, means, 1 + gallery.RUNNERS_UP)
-            plain = np.max(vectors @ (means / np.linalg.norm(means, axis=1)[:, None]).T, axis=1)
-            scores = np.stack([gallery.evidence_of(weighted), plain], axis=1)
-            strangers.append(scores[~np.isin(owner, people)])
-            probes = np.setdiff1d(np.flatnonzero(np.isin(owner, people)), np.concatenate(enrolled))
-            known.append(np.where((people[indices[probes, 0]] == owner[probes])[:, None], scores[probes], -1))
-        limits = np.quantile(np.concatenate(strangers), 1 - np.array(gallery.RATES), axis=0)
-        by_evidence, by_cosine = np.mean(np.concatenate(known) >= limits[2], axis=0)
-        row = ", ".join(f"{limit:.3f}" for limit in limits[:, 0])
-        print(f"    {size}: ({row}),  # named at 0.001: {by_evidence:.1%}, or {by_cosine:.1%} by cosine alone")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument(
+        "folders", nargs="*", type=Path, default=[SHARED / "data/lfw/gallery", SHARED / "data/lfw/photos"]
+    )
+    parser.add_argument("--detector")
+    parser.add_argument("--embedder", default="sface")
+    parser.add_argument("--table", action="store_true")
+    args = parser.parse_args()
+    models = Wanted(args.detector, args.embedder).models(embeds=True)
+    measured, (vectors, names, clear) = models.thresholds, embed(models, args.folders)
+    if args.table:
+        return print_table(vectors, names, measured.runner_up_weight if measured else 0)
+    held_out = np.array([zlib.crc32(name.encode()) % 2 == 1 for name in names])
+    print_bell(vectors[~held_out], names[~held_out])
+    vectors, names, clear = vectors[held_out], names[held_out], clear[held_out]
+    print(f"\nOn the other {len(set(names))} people, in {len(names)} photos:")
+    table("People in the gallery", "Named rightly", "Strangers named", "If derived: rightly", "strangers")
+    for size in (each for each in SIZES if each < len(set(names))):
+        row(size, *(cell for each in (measured, None) for cell in naming_rates(vectors, names, clear, size, each)))
+    table("Grouping", "Threshold", "Precision", "Recall")
+    if measured:
+        row("Measured", *grouping_rates(vectors, names, measured.for_grouping(len(names))))
+    row("If derived", *grouping_rates(vectors, names, derived_for_grouping(vectors)))
+    return None
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from facereduce.cluster.formats.base import Piece
 from facereduce.cluster.formats.records import Records
 from facereduce.cluster.tally import Tally
 from facereduce.jobs.face_rows import FlatFaces, nested, row_schema
+from facereduce.models.catalogue import Wanted
 from facereduce.models.gallery import Gallery
 
 
@@ -63,20 +64,21 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 def group(scratch: Path) -> None:
     """100,000 people with ten faces each, at a cosine of 0.8 between two faces of one person."""
     random, people, step = np.random.default_rng(0), 100_000, 2000
-    centres = unit(random.standard_normal((people, 512), np.float32))
-    about = {"format": 1, "about": {"embeddings": True, "model": {"file": "synthetic", "sha256": ""}}}
+    centres = unit(random.standard_normal((people, 128), np.float32))
+    about = {"format": 2, "about": {"embeddings": True} | Wanted(embedder="sface").models(embeds=True).describe()}
     schema = row_schema(embeddings=True).with_metadata({"facereduce": json.dumps(about)})
     with pq.ParquetWriter(scratch / "faces.parquet", schema, use_dictionary=False) as writer:
         for start in range(0, 10 * people, step):
             who = np.arange(start, start + step) % people
-            vectors = unit(centres[who] + 0.5 * unit(random.standard_normal((step, 512), np.float32)))
+            vectors = unit(centres[who] + 0.5 * unit(random.standard_normal((step, 128), np.float32)))
             columns = {"box": np.tile([0.0, 0, 99, 99], (step, 1)), "score": np.ones(step), "embedding": vectors}
             faces = FlatFaces(np.arange(step), {name: nested(values) for name, values in columns.items()})
+            faces.columns["recognisable"] = pa.array([True] * step)
             faces.columns["name"] = pa.array([None] * step, pa.string())
             ids = [f"{person}/{start}.jpg" for person in who]
             writer.write_table(
                 pa.table(
-                    [ids, ids, [100] * step, [100] * step, [None] * step, faces.as_column(step, True)], schema=schema
+                    [ids, ids, [100] * step, [100] * step, [None] * step, faces.as_column(step, schema)], schema=schema
                 )
             )
     grouping = measured(*FACEREDUCE, "group", scratch / "faces.parquet", "-o", scratch / "groups", memory=True)
@@ -119,9 +121,9 @@ def copies(scratch: Path) -> None:
 
 
 def gallery(scratch: Path) -> None:
-    vectors = unit(np.random.default_rng(0).standard_normal((100_000, 512), np.float32))
+    vectors = unit(np.random.default_rng(0).standard_normal((100_000, 128), np.float32))
     known, began = Gallery(list(map(str, range(len(vectors)))), vectors, 0.5), time.perf_counter()
-    known.name(vectors[:1000], np.arange(1000), np.full(1000, 99))
+    known.name(known.nearest_to(vectors[:1000]), np.arange(1000), np.full(1000, True))
     table("People", "Faces", "Seconds")
     row("100,000", "1,000", time.perf_counter() - began)
 

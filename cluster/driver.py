@@ -21,7 +21,7 @@ from facereduce.cluster.formats.writers import FORMAT_VERSION
 from facereduce.cluster.grouping import MOST_PARTITIONS
 from facereduce.cluster.inputs import Sources, list_inputs
 from facereduce.cluster.job import Job, is_keyed
-from facereduce.cluster.ledger import Commit, Ledger
+from facereduce.cluster.ledger import Commit, Ledger, earlier_run
 from facereduce.cluster.options import Options
 from facereduce.cluster.progress import summary
 from facereduce.cluster.reducing import MergeTask, ReduceTask
@@ -40,10 +40,16 @@ def run(job: Job, inputs: Sources, output: "str | os.PathLike[str] | Location", 
         raise TypeError(f"run takes an instance of Job, not {job!r}")
     began, settings, output = time.monotonic(), Options(**options), Location.parse(output)
     files = list_inputs(inputs, job.input_format, output)
+    job = copy.copy(job)
+    if not settings.overwrite and (earlier := earlier_run(output)) and earlier["job"] == type(job).__name__:
+        job.continue_from(earlier["about"])
     identity = {"job": type(job).__name__, "fingerprint": fingerprint(job), "about": job.describe_run()}
     try:
-        with Ledger.open(output, identity, settings.overwrite, job.private_output) as ledger:
-            driver = _Driver(copy.copy(job), files, ledger, Engine(settings))
+        with (
+            Ledger.open(output, identity, settings.overwrite, job.private_output) as ledger,
+            closing(Engine(settings)) as engine,
+        ):
+            driver = _Driver(job, files, ledger, engine)
             failure = driver.complete()
     except OSError as error:
         if is_disk_full(error):
@@ -102,7 +108,8 @@ class _Driver:
         if plan.weight:
             self._prepare()
             tasks = self._engine.map_tasks(self._job, plan)
-            self._perform(self._engine.mappers(self._job), tasks)
+            with closing(self._engine.mappers(self._job)) as mappers:
+                self._perform(mappers, tasks)
             done |= {task.split.position: self._committed(task) for task in tasks}
         return [done[position] for position in sorted(done)]
 

@@ -89,6 +89,9 @@ class Job:
         """Reshapes sorted rows for a merged file, in a worker that has not run `setup`."""
         return rows
 
+    def continue_from(self, about: dict[str, Any]) -> None:
+        """Runs first if the output holds results that are to be kept, with what `describe_run` recorded for them."""
+
     def prepare_on_driver(self, engine: "Engine") -> None:
         """Runs before the first map task, and not at all if there is none. Fields set here reach the workers."""
 

@@ -181,6 +181,13 @@ class Ledger:
             list(pool.map(action, items))
 
 
+def earlier_run(output: Location) -> dict[str, Any] | None:
+    """The record of the run whose results the output holds, if it holds any."""
+    workspace = Workspace.of(output)
+    earlier = read_record(workspace.run_record)
+    return earlier if earlier and (workspace.manifest.stat() or (workspace.state / "commits").files()) else None
+
+
 def refuse_foreign_files(workspace: Workspace, overwrite: bool) -> None:
     output = workspace.output
     if not workspace.merges and output.stat():
@@ -202,4 +209,5 @@ def _differences(earlier: dict[str, Any], run: dict[str, Any]) -> str:
     if earlier["job"] != run["job"]:
         return f"another job, {earlier['job']}"
     changed = sorted({name for name, _ in earlier["fingerprint"].items() ^ run["fingerprint"].items()})
-    return f"a run with different {', '.join(changed).replace('input_format', 'input options')}" if changed else ""
+    named = [{"input_format": "input options", "weights": "embedder or weights"}.get(name, name) for name in changed]
+    return f"a run with different {', '.join(named)}" if changed else ""

@@ -76,13 +76,13 @@ class LinkCopies(Job):
         photos = batch.select(["digest", "width", "height", "thumbnail"]).drop_null()
         if not len(photos):
             return photos
-        keys = likeness.band_keys(matrix(photos["thumbnail"], likeness.THUMBNAIL_BYTES))
+        keys = likeness.band_keys(matrix(photos["thumbnail"]))
         return photos.take(np.repeat(np.arange(len(photos)), likeness.BANDS)).add_column(
             0, "band", pa.array(keys.ravel())
         )
 
     def reduce_batch(self, batch: pa.Table) -> pa.Table:
-        bands, thumbnails = batch["band"].to_numpy(), matrix(batch["thumbnail"], likeness.THUMBNAIL_BYTES)
+        bands, thumbnails = batch["band"].to_numpy(), matrix(batch["thumbnail"])
         sizes = np.stack([batch["width"], batch["height"]], axis=1)
         links, later = [np.empty((2, 0), np.int64)], np.arange(len(batch))
         for distance in range(1, MOST_COMPARED + 1):

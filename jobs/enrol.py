@@ -20,12 +20,11 @@ from facereduce.cluster.inputs import list_inputs
 from facereduce.cluster.storage import Location
 from facereduce.cluster.tally import Rejection
 from facereduce.jobs.face_rows import matrix
-from facereduce.jobs.model_job import ModelJob
-from facereduce.models.crops import DIMENSIONS
-from facereduce.models.errors import BadPhoto
-from facereduce.models.gallery import RUNNER_UP_WEIGHT, Gallery
+from facereduce.jobs.model_job import WORKERS_PER_GPU, ModelJob
+from facereduce.models.catalogue import Models
+from facereduce.models.gallery import Gallery
+from facereduce.models.main_face import clearly_main, most_prominent
 from facereduce.models.min_face import MinFace
-from facereduce.models.weights import Weights
 
 PORTRAIT_FACES = MinFace(share=0.02)
 MOST_WARNINGS = 200
@@ -33,19 +32,32 @@ _SCHEMA = pa.schema({"file": pa.string(), "error": pa.string(), "embedding": pa.
 
 
 class EmbedPortraits(ModelJob):
-    """Each photo's main face. With `strict`, a photo that leaves any doubt about which that is gets an error."""
+    """Each photo's main face. With `strict`, it must be plain which that is, and it must be recognisable."""
 
-    def __init__(self, weights: Weights, device: str, workers_per_gpu: int = 4, strict: bool = True) -> None:
-        super().__init__(weights, device, workers_per_gpu)
-        self.strict = strict
+    def __init__(
+        self,
+        models: Models,
+        device: str,
+        workers_per_gpu: int = WORKERS_PER_GPU,
+        turned: bool = False,
+        strict: bool = True,
+    ) -> None:
+        super().__init__(models, device, workers_per_gpu)
+        self.turned, self.strict = turned, strict
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
-        from facereduce.models.main_face import clearly_main, most_prominent
+        from facereduce.models.pipeline import Search
 
-        results = self.find_faces(batch, PORTRAIT_FACES, clearly_main if self.strict else most_prominent)
-        errors = [str(each) if isinstance(each, BadPhoto) else None for each in results]
-        vectors = [None if isinstance(each, BadPhoto) else np.ravel(each.embeddings) for each in results]  # type: ignore[arg-type]
-        return pa.table([batch["key"], errors, vectors], schema=_SCHEMA)
+        faces = self.find_faces(
+            batch, Search(PORTRAIT_FACES, self.turned, clearly_main if self.strict else most_prominent)
+        )
+        errors, vectors = faces.errors, {}
+        if who := faces.identities:
+            vectors = dict(zip(faces.found.photo.tolist(), who.embeddings.cpu().numpy(), strict=True))
+            if self.strict:
+                errors |= {row: f"its face {flaw}" for row, flaw in zip(vectors, who.flaws, strict=True) if flaw}
+        rows = range(len(batch))
+        return pa.table([batch["key"], list(map(errors.get, rows)), list(map(vectors.get, rows))], schema=_SCHEMA)
 
     def rejected_rows(self, rejections: list[Rejection]) -> pa.Table:
         return pa.Table.from_pylist([{"file": each.key, "error": each.reason} for each in rejections], _SCHEMA)
@@ -59,7 +71,7 @@ class EmbedPortraits(ModelJob):
         failed = table.filter(table["error"].is_valid()).to_pylist()
         usable = table.filter(table["error"].is_null())
         warnings = [f"{row['file']} is left out: {row['error']}" for row in failed]
-        return usable["file"].to_pylist(), matrix(usable["embedding"], DIMENSIONS), warnings
+        return usable["file"].to_pylist(), matrix(usable["embedding"]), warnings
 
 
 def person_of(file: str) -> str:
@@ -103,7 +115,12 @@ class Naming:
             raise FacereduceError("\n".join([f"the gallery {self.folder} has no usable photo.", *warnings[:10]]))
         naming = copy(self)
         naming.gallery = Gallery.build(
-            list(map(person_of, files)), files, vectors, self.false_name_rate, self.threshold
+            list(map(person_of, files)),
+            files,
+            vectors,
+            embedder.models.thresholds,
+            self.false_name_rate,
+            self.threshold,
         )
         naming.gallery.warnings[:0] = warnings
         for warning in naming.gallery.warnings:
@@ -118,8 +135,9 @@ class Naming:
         about: dict[str, Any] = {"gallery": {"folder": str(self.folder), "sha256": self.sha256}}
         if self.gallery:
             about["gallery"] |= {"people": len(self.gallery.names), "warnings": self.gallery.warnings}
-            about["threshold"] = round(self.gallery.threshold, 4)
-            about["runner_up_weight"] = RUNNER_UP_WEIGHT * self.gallery.uses_evidence
-            about["false_name_rate"] = self.false_name_rate if self.gallery.uses_evidence else None
+            about["threshold"] = self.gallery.threshold and round(self.gallery.threshold, 4)
+            about["threshold_origin"] = self.gallery.origin
+            about["runner_up_weight"] = self.gallery.runner_up_weight
+            about["false_name_rate"] = self.false_name_rate if self.threshold is None else None
             about["tightened_by"] = round(self.gallery.tightened_by, 3)
         return about

@@ -1,6 +1,7 @@
 """Error rates on the user's own labelled photos."""
 
 import sys
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from facereduce.jobs.enrol import EmbedPortraits, check_rate, labelled_photos, p
 from facereduce.jobs.model_job import model_errors_are_fatal
 from facereduce.jobs.report.templates import render
 from facereduce.models import metrics
+from facereduce.models.catalogue import Wanted
 from facereduce.models.metrics import Scores
-from facereduce.models.weights import find_weights
+from facereduce.models.thresholds import Thresholds
 
 Pair = tuple[int, str, str, bool]  # fold, two files, and whether they show one person
 
@@ -30,6 +32,8 @@ def evaluate(
     rate: float = 0.001,
     device: str = "auto",
     weights: str | None = None,
+    detector: str | None = None,
+    embedder: str | None = None,
 ) -> dict[str, Any]:
     check_rate(rate)
     if plot and not plot.lower().endswith(".svg"):
@@ -43,18 +47,21 @@ def evaluate(
                 f"{pairs_file} names {len(missing)} photos that {folder} lacks, such as {min(missing)}"
             )
     with model_errors_are_fatal():
-        embedder = EmbedPortraits(find_weights(weights), device, strict=False)
-    names, vectors, warnings = embedder.embed(files, Engine(Options()), "photos")
+        portraits = EmbedPortraits(Wanted(detector, embedder, weights).models(embeds=True), device, strict=False)
+    with closing(Engine(Options())) as engine:
+        names, vectors, warnings = portraits.embed(files, engine, "photos")
     for warning in warnings:
         print(warning, file=sys.stderr)
     report, curves = (
-        _on_pairs(pairs, dict(zip(names, vectors, strict=True))) if pairs else _on_people(names, vectors, rate)
+        _on_pairs(pairs, dict(zip(names, vectors, strict=True)))
+        if pairs
+        else _on_people(names, vectors, portraits.models.thresholds, rate)
     )
     if plot:
         Location.parse(plot).write(
             render("curves.svg", curves={name: _curve(each) for name, each in curves.items()}).encode()
         )
-    return embedder.describe_model() | {"photos": len(names), "photos_left_out": len(warnings)} | report
+    return portraits.models.describe() | {"photos": len(names), "photos_left_out": len(warnings)} | report
 
 
 def read_pairs(path: str) -> list[Pair]:
@@ -103,12 +110,14 @@ def _on_pairs(pairs: list[Pair], vectors: dict[str, np.ndarray]) -> tuple[dict[s
     return report, {"Pairs matched": Scores(cosines[same], cosines[~same])}
 
 
-def _on_people(files: list[str], vectors: np.ndarray, rate: float) -> tuple[dict[str, Any], dict[str, Scores]]:
+def _on_people(
+    files: list[str], vectors: np.ndarray, measured: Thresholds | None, rate: float
+) -> tuple[dict[str, Any], dict[str, Scores]]:
     people, person, counts = np.unique(list(map(person_of, files)), return_inverse=True, return_counts=True)
     if len(people) < 2 or counts.max() < 2:
         raise FacereduceError("evaluation needs two or more people, and two or more usable photos of one of them.")
     pairs = metrics.verification(vectors, person)
-    by_cosine, by_rule, enrolled = metrics.identification(vectors, person, rate)
+    by_cosine, by_rule, enrolled = metrics.identification(vectors, person, measured, rate)
     if (strangers := len(by_cosine.impostor) // metrics.ROUNDS) * rate < 1:
         print(f"Only {strangers:,} photos of strangers: too few to measure a rate of {rate:g} well.", file=sys.stderr)
 

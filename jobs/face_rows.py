@@ -20,7 +20,8 @@ from facereduce.cluster.formats.writers import ABOUT, FORMAT_VERSION
 from facereduce.cluster.job import Job
 from facereduce.cluster.result import Result
 from facereduce.cluster.tally import Tally
-from facereduce.models.gallery import Gallery
+from facereduce.models.gallery import Gallery, Nearest
+from facereduce.models.mtcnn import Mtcnn
 
 _FACE = {
     "box": pa.list_(pa.float64()),
@@ -29,10 +30,14 @@ _FACE = {
     "name": pa.string(),
     "similarity": pa.float64(),
 }
+_EMBEDDING = {"embedding": pa.list_(pa.float32())}
+_RECOGNISABLE = {"recognisable": pa.bool_()}  # beside each embedding, from format 2 on
 
 
-def row_schema(embeddings: bool) -> pa.Schema:
-    face = pa.struct(_FACE | ({"embedding": pa.list_(pa.float32())} if embeddings else {}))
+def row_schema(embeddings: bool, recognisable: bool = True) -> pa.Schema:
+    face = pa.struct(
+        _FACE | (_EMBEDDING if embeddings else {}) | (_RECOGNISABLE if embeddings and recognisable else {})
+    )
     columns = {"image_id": pa.string(), "source": pa.string(), "width": pa.int32(), "height": pa.int32()}
     return pa.schema(columns | {"error": pa.string(), "faces": pa.list_(face)})
 
@@ -45,8 +50,9 @@ def nested(array: np.ndarray) -> pa.Array:
     return result
 
 
-def matrix(lists: pa.Array | pa.ChunkedArray, width: int) -> np.ndarray:
-    return pc.list_flatten(lists).to_numpy().reshape(-1, width)
+def matrix(lists: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """N lists of one length as [N, length]."""
+    return pc.list_flatten(lists).to_numpy().reshape(len(lists), -1 if len(lists) else 0)
 
 
 class FlatFaces:
@@ -64,7 +70,7 @@ class FlatFaces:
 
     @property
     def boxes(self) -> np.ndarray:
-        return matrix(self.columns["box"], 4)
+        return matrix(self.columns["box"]).reshape(-1, 4)
 
     @property
     def widths(self) -> np.ndarray:
@@ -75,12 +81,19 @@ class FlatFaces:
         """Each face's place in its row's list."""
         return np.arange(len(self.photo)) - np.searchsorted(self.photo, self.photo)
 
-    def name_from(self, gallery: Gallery, vectors: np.ndarray) -> None:
-        names, cosines = gallery.name(vectors, self.photo, self.widths)
+    @property
+    def recognisable(self) -> np.ndarray:
+        if "recognisable" in self.columns:
+            return self.columns["recognisable"].to_numpy(zero_copy_only=False)
+        # Format 1 has only MTCNN's boxes and scores to go by.
+        return (self.widths >= 24) & (self.columns["score"].to_numpy() >= Mtcnn.likely_score)
+
+    def name_from(self, gallery: Gallery, closest: Nearest) -> None:
+        names, cosines = gallery.name(closest, self.photo, self.recognisable)
         self.columns |= {"name": pa.array(names, pa.string()), "similarity": pa.array(cosines.astype(float).round(4))}
 
-    def as_column(self, rows: int, embeddings: bool) -> pa.Array:
-        face = row_schema(embeddings).field("faces").type.value_type
+    def as_column(self, rows: int, schema: pa.Schema) -> pa.Array:
+        face = schema.field("faces").type.value_type
         columns = [self.columns.get(field.name, pa.nulls(len(self.photo))).cast(field.type) for field in face]
         offsets = np.searchsorted(self.photo, np.arange(rows + 1)).astype(np.int32)
         return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(columns, fields=list(face)))
@@ -88,6 +101,7 @@ class FlatFaces:
 
 class WritesFaceRows(Job):
     keep_embeddings = False
+    keeps_recognisable = True  # an output of format 1 goes on without it, so that its parts have one schema
 
     def count_rows(self, rows: pa.Table) -> None:
         names = FlatFaces.of(rows).columns["name"]
@@ -95,7 +109,10 @@ class WritesFaceRows(Job):
         self.increment("faces_named", len(names) - names.null_count)
 
     def empty_schema(self) -> pa.Schema:
-        return row_schema(self.keep_embeddings)
+        return row_schema(self.keep_embeddings, self.keeps_recognisable)
+
+    def describe_rows(self) -> dict[str, bool]:
+        return {"embeddings": self.keep_embeddings, "recognisable": self.keep_embeddings and self.keeps_recognisable}
 
 
 class FaceRows(Records):
@@ -113,7 +130,8 @@ class FaceRows(Records):
             raise _not_face_rows(piece.file)
         for block in lines.blocks(piece, self.encoding):
             text = block.data[block.starts[0] : block.ends[-1]]
-            parse = pyarrow.json.ParseOptions(row_schema(b'"embedding":' in text), unexpected_field_behavior="error")
+            schema = row_schema(b'"embedding":' in text, b'"recognisable":' in text)
+            parse = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error")
             try:
                 yield pyarrow.json.read_json(io.BytesIO(text), pyarrow.json.ReadOptions(False, len(text) + 1), parse)
             except pa.ArrowInvalid:
@@ -141,18 +159,23 @@ def about_results(file: InputFile) -> dict[str, Any]:
     return recorded.get("about", {})
 
 
-def embedding_model(files: list[InputFile]) -> dict[str, Any]:
-    """The one model whose embeddings these results hold."""
-    models = {}
-    for file in files:
-        if not (about := about_results(file)).get("embeddings"):
+def about_embeddings(files: list[InputFile]) -> dict[str, Any]:
+    """What these results recorded, once it is sure that they all hold embeddings of one model."""
+    recorded = [about_results(file) for file in files]
+    for file, about in zip(files, recorded, strict=True):
+        if not about.get("embeddings"):
             raise FacereduceError(
                 f"{file.location} holds no embeddings of a recorded model. Run `faces` with --keep-embeddings."
             )
-        models[about["model"]["sha256"]] = about["model"]
-    if len(models) != 1:
+    if len({about["model"]["sha256"] for about in recorded}) != 1:
         raise FacereduceError("these results hold embeddings of different models, which cannot be compared.")
-    return models.popitem()[1]
+    return upgraded(recorded[-1]) | {"recognisable": all(about.get("recognisable") for about in recorded)}
+
+
+def upgraded(about: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 did not record what had only one value then."""
+    unsaid = {"detector": {"name": "mtcnn"}, "turned": False, "recognisable": False}
+    return unsaid | about | {"model": about.get("model") and {"name": "facenet"} | about["model"]}
 
 
 def _not_face_rows(file: InputFile) -> FacereduceError:

@@ -9,17 +9,9 @@ from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.inputs import Sources, list_inputs
 from facereduce.cluster.storage import Location
 from facereduce.jobs.enrol import EmbedPortraits, Naming
-from facereduce.jobs.face_rows import (
-    FaceRows,
-    FlatFaces,
-    WritesFaceRows,
-    embedding_model,
-    matrix,
-)
-from facereduce.jobs.faces import Path
-from facereduce.jobs.model_job import model_errors_are_fatal
-from facereduce.models.crops import DIMENSIONS
-from facereduce.models.weights import find_weights
+from facereduce.jobs.face_rows import FaceRows, FlatFaces, WritesFaceRows, about_embeddings, matrix
+from facereduce.jobs.model_job import fingerprint_of, model_errors_are_fatal
+from facereduce.models.catalogue import Path, Wanted, how_to_name
 
 
 class Match(WritesFaceRows):
@@ -30,41 +22,42 @@ class Match(WritesFaceRows):
         results: Sources,
         gallery: Path,
         *,
+        detector: str | None = None,
+        embedder: Path | None = None,
         weights: Path | None = None,
         device: str = "auto",
         keep_embeddings: bool = False,
         false_name_rate: float = 0.001,
         threshold: float | None = None,
     ) -> None:
-        self.model = embedding_model(list_inputs(results, self.input_format))
+        self.recorded = about_embeddings(list_inputs(results, self.input_format))
         self.naming = Naming(Location.parse(gallery), false_name_rate, threshold)
         with model_errors_are_fatal():
-            found = find_weights(weights)
-        if found.sha256 != self.model["sha256"]:
+            models = Wanted(detector, embedder, weights).models(embeds=True, earlier=self.recorded)
+        if models.embedder and models.embedder.file.sha256 != self.recorded["model"]["sha256"]:
             raise FacereduceError(
-                f"these embeddings are of another model, {self.model['file']} (SHA-256 {self.model['sha256'][:12]}), "
-                f"than {found.path}. Pass that file with --weights."
+                f"these embeddings are of another model than {models.embedder.file.name}. "
+                + how_to_name(self.recorded["model"])
             )
-        self.embedder = EmbedPortraits(found, device)
+        self.portraits = EmbedPortraits(models, device, turned=self.recorded["turned"])
         self.keep_embeddings = self.private_output = keep_embeddings
+        self.keeps_recognisable = self.recorded["recognisable"]
 
     def prepare_on_driver(self, engine: Engine) -> None:
-        self.naming = self.naming.enrolled(self.embedder, engine)
+        self.naming = self.naming.enrolled(self.portraits, engine)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
         assert self.naming.gallery
-        faces = FlatFaces.of(batch)
+        faces, schema = FlatFaces.of(batch), self.empty_schema()
         if len(faces.photo):
-            faces.name_from(self.naming.gallery, matrix(faces.columns["embedding"], DIMENSIONS))
-        return pa.table(
-            [*batch.columns[:-1], faces.as_column(len(batch), self.keep_embeddings)], schema=self.empty_schema()
-        )
+            faces.name_from(self.naming.gallery, self.naming.gallery.nearest_to(matrix(faces.columns["embedding"])))
+        return pa.table([*batch.columns[:-1], faces.as_column(len(batch), schema)], schema=schema)
 
     def fingerprint_fields(self) -> dict[str, Any]:
-        return self.naming.fingerprint_fields() | {
-            "weights": self.model["sha256"],
-            "keep-embeddings": self.keep_embeddings,
-        }
+        fields = fingerprint_of(self.portraits.models, self.portraits.turned)
+        return fields | self.naming.fingerprint_fields() | {"keep-embeddings": self.keep_embeddings}
 
     def describe_run(self) -> dict[str, Any]:
-        return {"model": self.model, "embeddings": self.keep_embeddings} | self.naming.describe()
+        # The detector that found these faces, whichever found the gallery's.
+        about = self.portraits.models.describe() | {key: self.recorded[key] for key in ("detector", "turned")}
+        return about | self.describe_rows() | self.naming.describe()

@@ -12,12 +12,13 @@ from facereduce.cluster.errors import FacereduceError, TransientError
 from facereduce.cluster.formats.base import Format
 from facereduce.cluster.formats.photos import Photos
 from facereduce.cluster.job import Job
-from facereduce.models.errors import BadPhoto, ModelError
-from facereduce.models.min_face import MinFace
-from facereduce.models.weights import Weights
+from facereduce.models.catalogue import Models
+from facereduce.models.errors import ModelError
 
 if TYPE_CHECKING:
-    from facereduce.models.pipeline import Choice, Faces
+    from facereduce.models.pipeline import Faces, Search
+
+WORKERS_PER_GPU = 4
 
 
 @contextmanager
@@ -31,21 +32,24 @@ def model_errors_are_fatal() -> Iterator[None]:
 class ModelJob(Job):
     input_format: Format = Photos()
 
-    def __init__(self, weights: Weights | None, device: str = "auto", workers_per_gpu: int = 4) -> None:
+    def __init__(self, models: Models, device: str = "auto", workers_per_gpu: int = WORKERS_PER_GPU) -> None:
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
             raise FacereduceError(f"--device must be auto, cpu, mps, cuda or cuda:N, not {device!r}")
-        self.weights, self.device, self.workers_per_gpu = weights, device, workers_per_gpu
+        self.models, self.device, self.workers_per_gpu = models, device, workers_per_gpu
 
     def prepare_on_driver(self, engine: Engine) -> None:
+        if engine.is_one_machine:  # on a cluster, each node fetches what it lacks
+            with model_errors_are_fatal():
+                self.models.fetch()
         if self.device == "auto":
             self.device = "cuda" if _has_cuda(engine) else "cpu"
         if self.device == "cpu":
             return
         if engine.is_one_machine:
-            from facereduce.models.devices import open_device
+            from facereduce.models.devices import open_backend
 
             with model_errors_are_fatal():
-                open_device(self.device)
+                open_backend(self.device)
         elif self.device != "cuda":
             raise FacereduceError(f"--device {self.device} is for one machine. On a cluster, use --device cuda.")
         if self.device == "cuda":
@@ -58,21 +62,29 @@ class ModelJob(Job):
 
         device = f"cuda:{self.gpu_index or 0}" if self.device == "cuda" else self.device
         with model_errors_are_fatal():
-            self._pipeline = load_pipeline(device, self.weights)
+            self._pipeline = load_pipeline(self.models, device)
 
-    def find_faces(
-        self, batch: pa.Table, min_face: MinFace, choose: "Choice | None" = None
-    ) -> "list[Faces | BadPhoto]":
-        try:
-            results = self._pipeline(batch["value"].to_pylist(), min_face, choose)
-        except RuntimeError as error:  # from torch: the device failed, which must not be blamed on a photo
-            raise TransientError(f"{self.device}: {error}") from error
+    def find_faces(self, batch: pa.Table, search: "Search") -> "Faces":
+        with self.device_errors_are_transient():
+            faces = self._pipeline(batch["value"].to_pylist(), search)
         while self._pipeline.stopwatch.seconds:
             self.add_seconds(*self._pipeline.stopwatch.seconds.popitem())
-        return results
+        return faces
 
-    def describe_model(self) -> dict[str, Any]:
-        return {"model": self.weights and {"file": self.weights.path.name, "sha256": self.weights.sha256}}
+    @contextmanager
+    def device_errors_are_transient(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:  # from torch: the device failed, which must not be blamed on a photo
+            raise TransientError(f"{self.device}: {error}") from error
+
+
+def fingerprint_of(models: Models, turned: bool) -> dict[str, Any]:
+    """Format 1 had only MTCNN and upright photos. Those have no entry, so that its outputs keep their fingerprint."""
+    fields: dict[str, Any] = {"weights": models.embedder and models.embedder.file.sha256}
+    if models.detector.name != "mtcnn":
+        fields["detector"] = models.detector.name
+    return fields | ({"turned": True} if turned else {})
 
 
 def _has_cuda(engine: Engine) -> bool:

@@ -13,5 +13,7 @@ RUN --mount=target=/source uv pip install --system --no-cache --compile-bytecode
 USER 1000
 WORKDIR /home/ray
 ENV HOME=/home/ray RAY_USAGE_STATS_ENABLED=0 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV FACEREDUCE_MODELS=/home/ray/models
 # Fetched and checked now, so that no pod needs the network for them.
-RUN python -c "from facereduce.models.weights import find_weights; find_weights()"
+ARG MODELS="yunet sface"
+RUN if [ -n "$MODELS" ]; then facereduce models --fetch $MODELS; fi

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from facereduce.models.detections import Detections
 
 PAIRS_AT_ONCE = 2_000_000
 _X_RANGE = 1 << 24  # more than any coordinate's span
@@ -36,8 +39,8 @@ def _areas(first: Tensor, second: Tensor, grow: int) -> tuple[Tensor, Tensor, Te
         size = (high - low + grow).clamp_(min=0)
         return size[:, 0] * size[:, 1]
 
-    shared = area(torch.maximum(first[:, :2], second[:, :2]), torch.minimum(first[:, 2:], second[:, 2:]))
-    return shared, area(first[:, :2], first[:, 2:]), area(second[:, :2], second[:, 2:])
+    shared = area(torch.maximum(first[:, :2], second[:, :2]), torch.minimum(first[:, 2:4], second[:, 2:4]))
+    return shared, area(first[:, :2], first[:, 2:4]), area(second[:, :2], second[:, 2:4])
 
 
 def suppress(
@@ -50,7 +53,7 @@ def suppress(
     """Greedy non-maximum suppression within each group. Gives the kept indices, best first.
 
     Groups never meet in floating point, as they do in torchvision's `batched_nms`, so a group's result does
-    not depend on the others. Of equal scores the earlier box wins.
+    not depend on the others. Of equal scores the earlier box wins. Columns past the fourth are for `overlap`.
     """
     ranking = scores.argsort(descending=True, stable=True)
     better, worse = _overlapping_pairs(boxes[ranking], groups[ranking], limit, overlap)
@@ -62,6 +65,26 @@ def suppress(
             before, stays = stays, (torch.zeros_like(stays).index_add_(0, worse, stays[better]) == 0).long()
         if torch.equal(before, stays):
             return ranking[stays.bool()]
+
+
+def best_of_views(views: list[Detections], ranks: list[np.ndarray]) -> Detections:
+    """Joins several views of the same photos. Where two found one face, the find of higher rank stays.
+
+    A find inside a better one is taken for a part of that face. A small face never removes a large one around it.
+    """
+    found, rank = Detections.joined(views), np.concatenate(ranks)
+    counts = [len(view.photo) for view in views]
+    if np.count_nonzero(counts) < 2:
+        return found
+
+    def is_one_face(first: Tensor, second: Tensor) -> Tensor:
+        other_view, ranks_higher, is_larger = (first[:, 4] != second[:, 4]), *(first[:, 5:] > second[:, 5:]).T
+        is_part = (over_smaller(first, second) > 0.7) & (ranks_higher == is_larger)
+        return other_view & (is_part | (over_union(first, second) > 0.3))
+
+    rows = np.column_stack([found.boxes, np.repeat(range(len(views)), counts), rank, found.sizes.prod(axis=1)])
+    kept = suppress(torch.from_numpy(rows), torch.from_numpy(rank), torch.from_numpy(found.photo), 0, is_one_face)
+    return found.take(kept.numpy())
 
 
 def _overlapping_pairs(

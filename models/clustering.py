@@ -4,7 +4,7 @@ Linking every close pair would not do. Among a million faces, chance resemblance
 """
 
 from collections.abc import Iterator
-from math import log10, sqrt
+from math import sqrt
 
 import faiss
 import numpy as np
@@ -15,13 +15,8 @@ PROBES = 4
 ROWS_AT_ONCE = 16_384
 
 
-def default_threshold(faces: int) -> float:
-    """Lookalikes get closer as the crowd grows."""
-    return float(np.clip(0.64 + 0.04 * log10(max(faces, 1) / 2000), 0.63, 0.8))
-
-
 def cluster(vectors: np.ndarray, photo: np.ndarray, threshold: float) -> np.ndarray:
-    """A label for each unit vector [N, 512], which may be float16. The vectors are used up as scratch."""
+    """A label for each unit vector [N, length], which may be float16. The vectors are used up as scratch."""
     first, second, cosine = _close_pairs(vectors, threshold)
     apart = photo[first] != photo[second]  # two faces in one photo are two people
     order = np.flatnonzero(apart)[np.argsort(-cosine[apart], kind="stable")]

@@ -1,40 +1,29 @@
 """Known people, and the rule that gives a face one of their names.
 
-A face's evidence is its cosine with the nearest person, less half the mean cosine of the next three. A stranger
-who resembles one person tends to resemble several, so this names more known people for the same false names.
-The cosines are weighted a little toward people whose own photos vary, as their next photo will.
+A face's score is its cosine with the nearest person. For a model that gains by it, the score is less a share of the
+mean cosine of the next three, since a stranger who resembles one person tends to resemble several. Then the cosines
+are also weighted a little toward people whose own photos vary, as their next photo will.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from math import log10, sqrt
+from math import inf, sqrt
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-RUNNERS_UP, RUNNER_UP_WEIGHT = 3, 0.5
-NEAR_CERTAIN = 0.75  # cosine at which one person may be named twice in a photo, as in a collage
-SAME_PERSON, OTHER_PERSON = 0.72, 0.25  # cosines that are worth a warning between folders, and within one
-LEAST_FACE = 24  # pixels across; a smaller face holds too little to be named
+from facereduce.models.thresholds import FEWEST_PEOPLE, Thresholds, derived_for_naming
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+RUNNERS_UP = 3
 SCORES_AT_ONCE = 4_000_000
 MOST_PROBES = 5000
-
-# The evidence that so many strangers reach, by people in the gallery. From benchmarks/calibrate.py.
-RATES = (0.1, 0.01, 0.001, 0.0001)
-STRANGER_EVIDENCE = {
-    1: (0.223, 0.391, 0.514, 0.610),
-    2: (0.273, 0.427, 0.546, 0.629),
-    3: (0.296, 0.440, 0.553, 0.633),
-    5: (0.302, 0.437, 0.545, 0.622),
-    10: (0.296, 0.419, 0.515, 0.578),
-    20: (0.300, 0.413, 0.496, 0.550),
-    50: (0.310, 0.409, 0.474, 0.514),
-    100: (0.318, 0.404, 0.461, 0.497),
-    300: (0.328, 0.397, 0.439, 0.466),
-    600: (0.334, 0.393, 0.430, 0.454),
-}
+Nearest = tuple[np.ndarray, np.ndarray]
 
 
-def nearest(vectors: np.ndarray, people: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def nearest(vectors: np.ndarray, people: np.ndarray, count: int) -> Nearest:
     """Indices and cosines [N, count] of each vector's nearest people, best first. Absent ones have cosine 0."""
     indices, cosines = np.full((len(vectors), count), -1), np.zeros((len(vectors), count), np.float32)
     step = max(1, SCORES_AT_ONCE // len(people))
@@ -48,24 +37,29 @@ def nearest(vectors: np.ndarray, people: np.ndarray, count: int) -> tuple[np.nda
     return indices, cosines
 
 
-def evidence_of(cosines: np.ndarray) -> np.ndarray:
-    return cosines[:, 0] - RUNNER_UP_WEIGHT * cosines[:, 1 : 1 + RUNNERS_UP].mean(axis=1)
+def nearest_on_device(vectors: "Tensor", people: "Tensor", count: int) -> Nearest:
+    """The same, where the embeddings lie. Only the result comes to the host."""
+    import torch
+
+    step, present = max(1, 8 * SCORES_AT_ONCE // len(people)), min(count, len(people))
+    best = [(chunk @ people.T).topk(present) for chunk in vectors.split(step)]
+    cosines, indices = (torch.cat(column).cpu().numpy() for column in zip(*best, strict=True))
+    absent = (0, 0), (0, count - present)
+    return np.pad(indices, absent, constant_values=-1), np.pad(cosines, absent)
 
 
-def stranger_evidence(people: int, rate: float) -> float:
-    """Interpolated in the logarithms. Past the table's edges it errs toward naming fewer."""
-    sizes, table = np.log10(list(STRANGER_EVIDENCE)), np.array(list(STRANGER_EVIDENCE.values()))
-    by_rate = [np.interp(log10(people), sizes, column) for column in table.T]
-    beyond = 0.03 * max(0, log10(people) - sizes[-1]) + 0.07 * max(0, log10(RATES[-1] / rate))
-    return float(np.interp(-log10(rate), -np.log10(RATES), by_rate) + beyond)
+def score_of(cosines: np.ndarray, runner_up_weight: float) -> np.ndarray:
+    return cosines[:, 0] - runner_up_weight * cosines[:, 1 : 1 + RUNNERS_UP].mean(axis=1)
 
 
 @dataclass
 class Gallery:
     names: list[str]
-    people: np.ndarray = field(repr=False)  # [people, 512] along the mean of each one's photos; length is weight
-    threshold: float
-    uses_evidence: bool = True  # or else the threshold is a plain cosine
+    people: np.ndarray = field(repr=False)  # [people, length] along the mean of each one's photos; length is weight
+    threshold: float | None  # with none, nobody is named
+    origin: str = "given"  # of the threshold: given, measured or derived
+    runner_up_weight: float = 0.0
+    near_certain: float = inf
     tightened_by: float = 0.0
     warnings: list[str] = field(default_factory=list)
 
@@ -75,49 +69,86 @@ class Gallery:
         names: Sequence[str],
         files: Sequence[str],
         vectors: np.ndarray,
+        measured: Thresholds | None,
         false_name_rate: float = 0.001,
         threshold: float | None = None,
     ) -> "Gallery":
-        """From each photo's person, file name and embedding."""
+        """From each photo's person, file name and embedding, and the thresholds of the model that made those."""
         unique, owner = np.unique(names, return_inverse=True)
-        people, warnings = unique.tolist(), []
+        gallery = cls(unique.tolist(), _unit(_sums(vectors, owner)), threshold)
+        if measured is None:
+            if threshold is None:
+                gallery._derive_threshold(false_name_rate)
+            return gallery
+
         kept = np.ones(len(names), bool)
-        for photo, left_out in _misfiled(vectors, owner):
+        for photo, left_out in _misfiled(vectors, owner, measured.other_person):
             kept[photo] = not left_out
             outcome = "it is left out" if left_out else "check it"
-            warnings.append(f"{files[photo]} does not look like the other photos of {names[photo]}: {outcome}")
+            gallery.warnings.append(f"{files[photo]} does not look like the other photos of {names[photo]}: {outcome}")
         vectors, owner = vectors[kept], owner[kept]
-        means = _unit(_sums(vectors, owner))
+        gallery.people, gallery.near_certain = _unit(_sums(vectors, owner)), measured.near_certain
+        twin = gallery._find_twins(measured.same_person)
+        if threshold is None:
+            if measured.runner_up_weight:
+                gallery.people, gallery.runner_up_weight = weighted_means(vectors, owner), measured.runner_up_weight
+            length = float(np.mean(np.linalg.norm(_sums(vectors, owner), axis=1) / np.bincount(owner)))
+            gallery.origin, gallery.tightened_by = (
+                "measured",
+                _tightening(vectors, owner, gallery, twin, measured, length),
+            )
+            gallery.threshold = (
+                measured.strangers.reached_by(false_name_rate, len(unique), length) + gallery.tightened_by
+            )
+        return gallery
 
-        twin = np.full(len(people), -1)
-        sample = np.arange(0, len(people), len(people) // MOST_PROBES + 1)
-        for person, others, cosines in zip(sample, *nearest(means[sample], means, 2), strict=True):
-            if cosines[1] >= SAME_PERSON:
+    def _derive_threshold(self, false_name_rate: float) -> None:
+        self.threshold, self.origin = derived_for_naming(self.people, false_name_rate), "derived"
+        outcome = (
+            f"with fewer than {FEWEST_PEOPLE} people none can be derived, so nobody is named"
+            if self.threshold is None
+            else f"a cautious one, {self.threshold:.3f}, is derived from how much these people resemble each other"
+        )
+        self.warnings.append(
+            f"no threshold has been measured for this model, and {outcome}. "
+            "`facereduce evaluate LABELLED_DIR`, with the same model, measures one to pass as --threshold."
+        )
+
+    def _find_twins(self, same_person: float) -> np.ndarray:
+        """For each person, another who looks the same, or -1."""
+        twin = np.full(len(self.names), -1)
+        sample = np.arange(0, len(self.names), len(self.names) // MOST_PROBES + 1)
+        for person, others, cosines in zip(sample, *nearest(self.people[sample], self.people, 2), strict=True):
+            if cosines[1] >= same_person:
                 twin[person] = other = others[others != person][0]
                 if twin[other] != person:
-                    warnings.append(
-                        f"{people[person]} and {people[other]} look like one person (cosine {cosines[1]:.2f})"
+                    self.warnings.append(
+                        f"{self.names[person]} and {self.names[other]} look like one person (cosine {cosines[1]:.2f})"
                     )
-        if threshold is not None:
-            return cls(people, means, threshold, uses_evidence=False, warnings=warnings)
-        means = weighted_means(vectors, owner)
-        extra = _tightening(vectors, owner, means, twin)
-        return cls(people, means, stranger_evidence(len(people), false_name_rate) + extra, True, extra, warnings)
+        return twin
 
-    def scores(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def nearest_to(self, vectors: np.ndarray) -> Nearest:
+        return nearest(vectors, self.people, 1 + RUNNERS_UP)
+
+    def scores(self, closest: Nearest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each face: the nearest person, the cosine, and the number that is held against the threshold."""
-        indices, weighted = nearest(vectors, self.people, 1 + RUNNERS_UP)
-        cosine = weighted[:, 0] / np.linalg.norm(self.people[indices[:, 0]], axis=1)
-        return indices[:, 0], cosine, evidence_of(weighted) if self.uses_evidence else cosine
+        indices, weighted = closest
+        cosine = weighted[:, 0] / np.linalg.norm(self.people[indices[:, 0]], axis=1).clip(1e-9)
+        return indices[:, 0], cosine, score_of(weighted, self.runner_up_weight)
 
-    def name(self, vectors: np.ndarray, photo: np.ndarray, widths: np.ndarray) -> tuple[list[str | None], np.ndarray]:
-        """Names and cosines for faces [N, 512] from any number of photos, given each one's photo and width."""
-        person, cosine, score = self.scores(vectors)
-        passed = np.flatnonzero((score >= self.threshold) & (widths >= LEAST_FACE))
+    def reaches_threshold(self, closest: Nearest) -> np.ndarray:
+        return self.scores(closest)[2] >= (inf if self.threshold is None else self.threshold)
+
+    def name(
+        self, closest: Nearest, photo: np.ndarray, recognisable: np.ndarray
+    ) -> tuple[list[str | None], np.ndarray]:
+        """Names and cosines for faces from any number of photos."""
+        person, cosine, _ = self.scores(closest)
+        passed = np.flatnonzero(self.reaches_threshold(closest) & recognisable)
         passed = passed[np.argsort(-cosine[passed], kind="stable")]
         _, firsts = np.unique(photo[passed] * len(self.names) + person[passed], return_index=True)
-        named = np.zeros(len(vectors), bool)
-        named[passed] = cosine[passed] >= NEAR_CERTAIN
+        named = np.zeros(len(photo), bool)
+        named[passed] = cosine[passed] >= self.near_certain
         named[passed[firsts]] = True
         return [self.names[at] if keep else None for at, keep in zip(person.tolist(), named, strict=True)], cosine
 
@@ -141,26 +172,29 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
 
 
-def _misfiled(vectors: np.ndarray, owner: np.ndarray) -> Iterator[tuple[int, bool]]:
+def _misfiled(vectors: np.ndarray, owner: np.ndarray, other_person: float) -> Iterator[tuple[int, bool]]:
     """Photos unlike the rest of their folder, and whether that rest is a majority that can outvote them."""
     counts = np.bincount(owner)[owner]
-    odd = (counts > 1) & (np.sum(vectors * _unit(_sums(vectors, owner)[owner] - vectors), axis=1) < OTHER_PERSON)
+    odd = (counts > 1) & (np.sum(vectors * _unit(_sums(vectors, owner)[owner] - vectors), axis=1) < other_person)
     odd_counts = np.bincount(owner, odd)[owner]
     return ((photo, 2 * odd_counts[photo] < counts[photo]) for photo in np.flatnonzero(odd).tolist())
 
 
-def _tightening(vectors: np.ndarray, owner: np.ndarray, means: np.ndarray, twin: np.ndarray) -> float:
-    """Other weights, or a gallery of relatives, give strangers more evidence than the table expects.
+def _tightening(
+    vectors: np.ndarray, owner: np.ndarray, gallery: Gallery, twin: np.ndarray, measured: Thresholds, length: float
+) -> float:
+    """Among relatives, or people unlike those who were measured, strangers score higher than expected.
 
     Each gallery photo is a stranger to everyone else, so the gallery shows how much. It is too small to show the
-    rare cases, so its upper tenth is compared with the table's, less an allowance for chance.
+    rare cases, so its upper tenth is compared with the measured one, less an allowance for chance.
     """
-    if len(means) < 2:
+    if len(means := gallery.people) < 2:
         return 0.0
     probes = np.arange(0, len(vectors), len(vectors) // MOST_PROBES + 1)
     indices, cosines = nearest(vectors[probes], means, 3 + RUNNERS_UP)
     own = (indices == owner[probes, None]) | ((indices == twin[owner[probes], None]) & (indices >= 0))
     others = np.take_along_axis(np.where(own, 0, cosines), np.argsort(own, axis=1, kind="stable"), axis=1)
     chance = 0.2 / sqrt(min(len(means), MOST_PROBES)) + 0.3 / len(means)
-    excess = float(np.quantile(evidence_of(others), 0.9)) - chance - stranger_evidence(len(means) - 1, 0.1)
+    expected = measured.strangers.reached_by(0.1, len(means) - 1, length)
+    excess = float(np.quantile(score_of(others, gallery.runner_up_weight), 0.9)) - chance - expected
     return 1.4 * max(0.0, excess)  # where scores spread wider, the rare ones move further than the upper tenth

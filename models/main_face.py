@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from facereduce.models.detector import Detections
+from facereduce.models.detections import Detections
 from facereduce.models.errors import BadPhoto
 
 CLEAR_LEAD = 1.6
 
 
-def ranked_by_prominence(found: Detections, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def ranked_by_prominence(found: Detections, size: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The order of the faces, and in that order their prominence and visible area. Large and central is prominent."""
     if not len(found.boxes):
         raise BadPhoto("no face was found")
@@ -20,14 +20,13 @@ def ranked_by_prominence(found: Detections, size: tuple[int, int]) -> tuple[np.n
     return order, prominence[order], areas[order]
 
 
-def most_prominent(found: Detections, size: tuple[int, int]) -> Detections:
-    first = ranked_by_prominence(found, size)[0][:1]
-    return Detections(*(column[first] for column in found))
+def most_prominent(found: Detections, size: np.ndarray) -> int:
+    return int(ranked_by_prominence(found, size)[0][0])
 
 
-def clearly_main(found: Detections, size: tuple[int, int]) -> Detections:
-    _, prominence, areas = ranked_by_prominence(found, size)
+def clearly_main(found: Detections, size: np.ndarray) -> int:
+    order, prominence, areas = ranked_by_prominence(found, size)
     rivalled = len(areas) > 1 and prominence[0] < CLEAR_LEAD * prominence[1]
     if rivalled or np.sum(areas > 0.7 * areas[0]) > 2:  # the middle of a row of people is not the main one
         raise BadPhoto(f"none of its {len(areas)} faces is clearly the main one")
-    return most_prominent(found, size)
+    return int(order[0])

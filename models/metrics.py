@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from facereduce.models.gallery import Gallery
+from facereduce.models.thresholds import Thresholds
 
 MOST_COMPARED = 4000  # photos, for the rates over all pairs
 ROUNDS = 10
@@ -37,7 +38,9 @@ def verification(vectors: np.ndarray, person: np.ndarray) -> Scores:
     return Scores(cosines[upper & same], cosines[upper & ~same])
 
 
-def identification(vectors: np.ndarray, person: np.ndarray, rate: float) -> tuple[Scores, Scores, int]:
+def identification(
+    vectors: np.ndarray, person: np.ndarray, measured: Thresholds | None, rate: float
+) -> tuple[Scores, Scores, int]:
     """Open-set trials, scored by cosine and by the default rule's lead over its threshold; and the gallery's size.
 
     Each round enrols half of the people who have several photos, with up to two photos each. Their other photos
@@ -52,9 +55,10 @@ def identification(vectors: np.ndarray, person: np.ndarray, rate: float) -> tupl
         people = [several[at] for at in random.choice(len(several), size, replace=False)]
         enrolled = np.concatenate([random.permutation(own)[: min(2, len(own) - 1)] for own in people])
         names = person[enrolled].astype(str).tolist()
-        gallery = Gallery.build(names, names, vectors[enrolled], rate)
-        nearest, cosine, evidence = gallery.scores(vectors)
-        scores = np.stack([cosine, evidence - gallery.threshold], axis=1)
+        gallery = Gallery.build(names, names, vectors[enrolled], measured, rate)
+        nearest, cosine, score = gallery.scores(gallery.nearest_to(vectors))
+        lead = np.full_like(score, -1) if gallery.threshold is None else score - gallery.threshold
+        scores = np.stack([cosine, lead], axis=1)
         is_known = np.isin(person, person[enrolled])
         probes = np.setdiff1d(np.flatnonzero(is_known), enrolled)
         is_right = np.array(gallery.names, int)[nearest[probes]] == person[probes]

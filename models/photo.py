@@ -23,14 +23,16 @@ class Photo:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        with self._open() as image:
-            self.is_jpeg = image.format in ("JPEG", "MPO")
-            self.pixels, self.shorter_side = image.width * image.height, min(image.size)
-            self.size = image.size  # upright once decoded
+        image = self._open()
+        self.is_jpeg = image.format in ("JPEG", "MPO")
+        self.pixels, self.shorter_side = image.width * image.height, min(image.size)
+        self.size = image.size  # upright once decoded
+        # Reading a small JPEG's header again would add a fifth to its cost. Other decoders hold much memory.
+        self._unused = image if self.is_jpeg else None
 
     def decode(self, reduction: float = 1) -> tuple[Image.Image, int]:
         """The picture and how much smaller it is: a JPEG by 2, 4 or 8, up to `reduction`, and others not at all."""
-        image = self._open()
+        image, self._unused = self._unused or self._open(), None
         width, height = image.size
         factor = next(each for each in (8, 4, 2, 1) if each == 1 or each <= min(reduction, self.shorter_side))
         try:

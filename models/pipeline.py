@@ -1,141 +1,169 @@
-"""Encoded photos to faces: decode, detect, crop and embed, in batches bounded by pixels."""
+"""Encoded photos to faces: decode, detect and identify, in groups that are bounded by pixels."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+import torch
 
-from facereduce.models.crops import DIMENSIONS, face_crop
-from facereduce.models.detector import Detections, Detector, backend_for
-from facereduce.models.devices import open_device
-from facereduce.models.embedder import Embedder, load_embedder
+from facereduce.models.catalogue import Models
+from facereduce.models.decoding import Decoded, Decoder
+from facereduce.models.detections import Detections
+from facereduce.models.devices import Backend, is_out_of_memory, open_backend
 from facereduce.models.errors import BadPhoto
+from facereduce.models.gallery import Gallery
+from facereduce.models.identities import Identifier, Identities
 from facereduce.models.min_face import MinFace
 from facereduce.models.photo import Photo
+from facereduce.models.search import find_faces
 from facereduce.models.stopwatch import Stopwatch
-from facereduce.models.weights import Weights
 
-DETECTABLE = 30  # a JPEG is decoded at reduced size while the smallest wanted face keeps this many pixels,
-EMBEDDABLE = 100  # and again in more detail if a face that was found has fewer than this
-Choice = Callable[[Detections, tuple[int, int]], Detections]
+EMBEDDABLE = 100  # pixels. A JPEG that was reduced is decoded again in more detail if a face has fewer.
+CPU_PIXELS, CARD_PIXELS, LEAST_PIXELS = 4_000_000, 32_000_000, 50_000  # in a group
+Choice = Callable[[Detections, np.ndarray], int]  # from one photo's faces and size to one of them, or `BadPhoto`
 
 
-@dataclass
-class Faces:
-    """Coordinates are pixels of the full-size, upright photo."""
+class Search(NamedTuple):
+    min_face: MinFace = MinFace()
+    turned: bool = False  # also look at each photo in its three other turns
+    choose: Choice | None = None
+    gallery: Gallery | None = None
+    check_all: bool = True  # for flaws; or else only the faces that the gallery would name
 
-    size: tuple[int, int]
+
+class Faces(NamedTuple):
+    """The faces of some files, by file and then largest first. Coordinates are of the full-size, upright photo."""
+
+    sizes: np.ndarray  # [files, 2] width and height
+    errors: dict[int, str]  # by file
     found: Detections
-    embeddings: np.ndarray | None = None  # [N, 512]
+    identities: Identities | None  # if there is an embedder and a face
 
 
-class _Decoded(NamedTuple):
-    photo: Photo
-    image: Image.Image
-    pixels: np.ndarray
-    reduction: int
+class _Group(NamedTuple):
+    numbers: np.ndarray  # of its files
+    photos: list[Photo]
+    min_faces: np.ndarray
+    decoded: Callable[[], Decoded]
 
 
 class FacePipeline:
-    """With `threads`, decoding and cropping run beside the models, so that a GPU does not wait for them."""
+    def __init__(self, models: Models, backend: Backend, threads: int = 0) -> None:
+        self.models, self.stopwatch = models, Stopwatch()
+        self.detect = models.detector.load(backend, self.stopwatch)
+        self.identifier = (
+            Identifier(models.embedder, models.detector, self.detect, backend, self.stopwatch)
+            if models.embedder
+            else None
+        )
+        self.group_pixels = CPU_PIXELS if backend.device.type == "cpu" else CARD_PIXELS
+        self._decoder = Decoder(backend, threads)
 
-    def __init__(self, detector: Detector, embedder: Embedder | None, threads: int = 0) -> None:
-        self.detector, self.embedder, self.stopwatch = detector, embedder, detector.stopwatch
-        self._map: Callable[..., Iterator[Any]] = ThreadPoolExecutor(threads).map if threads else map
-
-    def __call__(
-        self, files: Sequence[bytes], min_face: MinFace, choose: Choice | None = None
-    ) -> list[Faces | BadPhoto]:
-        """`choose` may narrow a photo's faces before they are embedded, or raise `BadPhoto`."""
-        results: dict[int, Faces | BadPhoto] = {}
-        waiting: list[tuple[Faces, list[np.ndarray]]] = []
-        for batch in self._decoded_batches(files, min_face, results):
-            min_faces = [min_face.pixels(each.photo.shorter_side) / each.reduction for each in batch.values()]
-            found = self.detector.detect([each.pixels for each in batch.values()], min_faces)
-            kept = []
-            for (number, decoded), (boxes, scores, landmarks) in zip(batch.items(), found, strict=True):
-                faces = Faces(
-                    decoded.photo.size, Detections(boxes * decoded.reduction, scores, landmarks * decoded.reduction)
-                )
-                try:
-                    faces.found = choose(faces.found, faces.size) if choose else faces.found
-                    results[number] = faces
-                    kept.append((faces, decoded))
-                except BadPhoto as error:
-                    results[number] = error
-            if self.embedder:
-                with self.stopwatch("crop"):
-                    waiting += self._map(lambda both: (both[0], _crops(both[0].found, both[1])), kept)
-                if sum(len(crops) for _, crops in waiting) >= 2 * self.embedder.batch_size:
-                    self._embed(waiting)
-        self._embed(waiting)
-        return [results[number] for number in range(len(files))]
-
-    def _decoded_batches(
-        self, files: Sequence[bytes], min_face: MinFace, failures: dict[int, Faces | BadPhoto]
-    ) -> Iterator[dict[int, _Decoded]]:
-        def decode(number: int, photo: Photo) -> _Decoded | None:
-            try:
-                image, reduction = photo.decode(min_face.pixels(photo.shorter_side) / DETECTABLE)
-            except BadPhoto as error:
-                failures[number] = error
-                return None
-            return _Decoded(photo, image, np.asarray(image), reduction)
-
-        def finished(numbers: Iterable[int], decoding: Iterator[_Decoded | None]) -> dict[int, _Decoded]:
-            with self.stopwatch("decode"):
-                return {number: each for number, each in zip(numbers, decoding, strict=True) if each}
-
+    @torch.inference_mode()
+    def __call__(self, files: Sequence[bytes], search: Search) -> Faces:
+        photos, errors = _opened(files)
+        waiting = deque(sorted(photos.items(), key=lambda item: item[1].size))  # so that a group has few shapes
+        parts: list[tuple[Detections, Identities | None]] = []
         ahead = None
-        for group in self._groups(files, failures):
-            current, ahead = ahead, (group, self._map(decode, group, group.values()))
-            if current:
-                yield finished(*current)
-        if ahead:
-            yield finished(*ahead)
-
-    def _groups(self, files: Sequence[bytes], failures: dict[int, Faces | BadPhoto]) -> Iterator[dict[int, Photo]]:
-        group: dict[int, Photo] = {}
-        pixels = 0
-        for number, data in enumerate(files):
+        while group := ahead or self._start(waiting, search):
+            ahead = self._start(waiting, search)
             try:
-                photo = Photo(data)
-            except BadPhoto as error:
-                failures[number] = error
-                continue
-            if group and pixels + photo.pixels > self.detector.backend.batch_pixels:
-                yield group
-                group, pixels = {}, 0
-            group[number], pixels = photo, pixels + photo.pixels
-        if group:
-            yield group
+                parts += list(self._faces_in(group, search, errors))
+            except RuntimeError as error:
+                if not (is_out_of_memory(error) and self._halve_batches()):
+                    raise
+                for undone in filter(None, [group, ahead]):
+                    waiting.extend(zip(undone.numbers.tolist(), undone.photos, strict=True))
+                ahead = None
 
-    def _embed(self, waiting: list[tuple[Faces, list[np.ndarray]]]) -> None:
-        crops, at = [crop for _, crops in waiting for crop in crops], 0
-        with self.stopwatch("embed"):
-            vectors = (
-                self.embedder(np.stack(crops)) if crops and self.embedder else np.empty((0, DIMENSIONS), np.float32)
-            )
-        for faces, own in waiting:
-            faces.embeddings, at = vectors[at : at + len(own)], at + len(own)
-        waiting.clear()
+        sizes = np.zeros((len(files), 2), np.int64)
+        sizes[list(photos)] = np.reshape([photo.size for photo in photos.values()], (-1, 2))
+        found = Detections.joined([found for found, _ in parts])
+        order, identities = found.in_order(), [each for _, each in parts if each]
+        return Faces(sizes, errors, found.take(order), Identities.joined(identities, order) if identities else None)
+
+    def _halve_batches(self) -> bool:
+        """False if they were as small as they get."""
+        if self.group_pixels <= LEAST_PIXELS:
+            return False
+        self.group_pixels //= 2
+        if self.identifier:
+            self.identifier.crops_at_once = max(1, self.identifier.crops_at_once // 2)
+        return True
+
+    def _start(self, waiting: deque[tuple[int, Photo]], search: Search) -> _Group | None:
+        taken: dict[int, Photo] = {}
+        pixels = 0
+        while waiting and (not taken or pixels + waiting[0][1].pixels <= self.group_pixels):
+            number, photo = waiting.popleft()
+            taken[number], pixels = photo, pixels + photo.pixels
+        if not taken:
+            return None
+        photos = list(taken.values())
+        min_faces = np.array([search.min_face.pixels(photo.shorter_side) for photo in photos], float)
+        decoded = self._decoder.start(photos, min_faces / self.models.detector.detectable)
+        return _Group(np.array(list(taken)), photos, min_faces, decoded)
+
+    def _faces_in(
+        self, group: _Group, search: Search, errors: dict[int, str]
+    ) -> Iterator[tuple[Detections, Identities | None]]:
+        """Adds the group's bad photos to `errors`."""
+        with self.stopwatch("decode"):
+            decoded = group.decoded()
+        min_faces = group.min_faces / decoded.reductions
+        found = find_faces(self.models.detector, self.detect, decoded.frames, min_faces, search.turned)
+        found, bad = found.scaled(decoded.reductions), decoded.errors
+        if search.choose:
+            found, refusals = _one_of_each(found, group.photos, search.choose)
+            bad = refusals | bad
+        errors.update((int(group.numbers[photo]), error) for photo, error in bad.items())
+        if not self.identifier:
+            yield found.renumbered(group.numbers), None
+            return
+        for photos, faces, (frames, reductions, _) in self._in_enough_detail(found, group.photos, decoded):
+            identities = self.identifier(frames, reductions, faces, search.gallery, search.check_all)
+            yield faces.renumbered(group.numbers[photos]), identities
+
+    def _in_enough_detail(
+        self, found: Detections, photos: list[Photo], decoded: Decoded
+    ) -> Iterator[tuple[np.ndarray, Detections, Decoded]]:
+        """Some of the photos, their faces, and frames to cut those from: the same, or ones decoded again."""
+        narrowest = np.full(len(photos), np.inf)
+        np.minimum.at(narrowest, found.photo, found.sizes[:, 0])
+        is_coarse = (decoded.reductions > 1) & (narrowest / decoded.reductions < EMBEDDABLE)
+        if not is_coarse[found.photo].all():
+            yield np.arange(len(photos)), found.take(~is_coarse[found.photo]), decoded
+        if len(coarse := np.flatnonzero(is_coarse)):
+            with self.stopwatch("decode"):
+                finer = self._decoder.decode([photos[number] for number in coarse], narrowest[coarse] / EMBEDDABLE)
+            yield coarse, found.take(is_coarse[found.photo]).renumbered(is_coarse.cumsum() - 1), finer
 
 
-def _crops(found: Detections, decoded: _Decoded) -> list[np.ndarray]:
-    image, reduction = decoded.image, decoded.reduction
-    narrowest = np.min(found.boxes[:, 2] - found.boxes[:, 0], initial=np.inf)
-    if reduction > 1 and narrowest / reduction < EMBEDDABLE:
-        image, reduction = decoded.photo.decode(narrowest / EMBEDDABLE)
-    return [face_crop(image, box / reduction, marks) for box, marks in zip(found.boxes, found.landmarks, strict=True)]
+def _opened(files: Sequence[bytes]) -> tuple[dict[int, Photo], dict[int, str]]:
+    photos, errors = {}, {}
+    for number, data in enumerate(files):
+        try:
+            photos[number] = Photo(data)
+        except BadPhoto as error:
+            errors[number] = str(error)
+    return photos, errors
+
+
+def _one_of_each(found: Detections, photos: list[Photo], choose: Choice) -> tuple[Detections, dict[int, str]]:
+    kept, refusals = [], {}
+    for number, photo in enumerate(photos):
+        own = np.flatnonzero(found.photo == number)
+        try:
+            kept.append(own[choose(found.take(own), np.array(photo.size))])
+        except BadPhoto as error:
+            refusals[number] = str(error)
+    return found.take(np.array(kept, np.int64)), refusals
 
 
 @cache
-def load_pipeline(device_name: str, weights: Weights | None, threads: int = 4) -> FacePipeline:
-    """One for each process and device. Without weights it only detects."""
-    device = open_device(device_name)
-    detector = Detector(backend_for(device), Stopwatch())
-    return FacePipeline(detector, load_embedder(weights, device) if weights else None, threads * (device.type != "cpu"))
+def load_pipeline(models: Models, device: str, threads: int = 2) -> FacePipeline:
+    """One for each process. `threads` decode for a card."""
+    backend = open_backend(device)
+    return FacePipeline(models, backend, 0 if backend.compiled else threads)

@@ -9,8 +9,14 @@ from pathlib import Path
 
 import pytest
 from rig import Rig, free_port
-from support import SAMPLES, SHARED, need
+from support import SAMPLES, SHARED, WEIGHTS, need
 
+from facereduce.models.catalogue import Models
+from facereduce.models.files import UsersFile
+from facereduce.models.sface import SFace
+from facereduce.models.yunet import YuNet
+
+os.environ.pop("FACEREDUCE_WEIGHTS", None)  # it would make FaceNet the default in every test
 os.environ.pop("RAY_ADDRESS", None)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -24,10 +30,25 @@ def shared():
 
 @pytest.fixture(scope="session")
 def weights():
-    need(os.environ.get("FACEREDUCE_WEIGHTS"), "FACEREDUCE_WEIGHTS is not set")
-    from facereduce.models.weights import find_weights
+    need(WEIGHTS, "FACEREDUCE_WEIGHTS is not set")
+    return UsersFile.at(WEIGHTS)
 
-    return find_weights()
+
+@pytest.fixture(scope="session")
+def models():
+    """The default pair. No test fetches it."""
+    need(YuNet.file.is_here() and SFace.file.is_here(), "YuNet and SFace are not here: facereduce models --fetch")
+    return Models(YuNet(), SFace())
+
+
+@pytest.fixture(scope="session")
+def lfw_photos(shared):
+    return sorted((shared / "data/lfw/photos").rglob("*.jpg"))
+
+
+@pytest.fixture(scope="session")
+def scenes(shared):
+    return sorted((shared / "data/wider/photos").iterdir())
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from facereduce.jobs.cat import rows_at
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("FACEREDUCE_SHARED") or ROOT.parent / "shared").resolve()
 SAMPLES = ROOT / "models/samples"
+WEIGHTS = os.environ.get("FACEREDUCE_WEIGHTS")
 HERE = {"local": True, "quiet": True}
 
 
@@ -42,6 +43,11 @@ def facereduce(*arguments, status=0, env=None, cwd=None):
 
 def cat(path):
     return list(rows_at(str(path)))
+
+
+def score(mode, results, reference, scratch):
+    rows = write(scratch / "rows.jsonl", facereduce("cat", results).stdout)
+    return json.loads(subprocess.check_output([sys.executable, SHARED / "tools/score-faces", mode, rows, reference]))
 
 
 def json_lines(text):

@@ -70,7 +70,7 @@ def test_copies_of_real_photos_are_found_and_nothing_else(shared, tmp_path):
     assert sum(len(group) - 1 for group in groups) >= 0.98 * 400
 
 
-def test_the_report_shows_hostile_names_as_text_in_a_browser(weights, tmp_path):
+def test_the_report_shows_hostile_names_as_text_in_a_browser(models, tmp_path):
     need(browser := shutil.which("chromium"), "chromium is not on the PATH")
     hostile = '"><img src=x onerror=document.title=1><script>document.title=1'
     write(tmp_path / f"photos/{hostile}.jpg", (SAMPLES / "grace-hopper.jpg").read_bytes())
@@ -104,7 +104,7 @@ def test_the_report_survives_photos_that_have_gone(portraits, tmp_path):
     assert page.count("<img") == 1 and "1 pictures are missing" in page
 
 
-def test_the_tutorial(shared, weights, tmp_path):
+def test_the_tutorial(shared, models, tmp_path):
     lfw = shared / "data/lfw/photos"
     most, fewer = (
         sorted(lfw.glob(f"{name}/*"))

@@ -104,6 +104,7 @@ def test_a_job_waits_for_gpus_times_out_and_spreads_to_a_node_that_joins(rig, tm
     pairs = list(Result(tmp_path / "out"))
     assert len(pairs) == 80 and len({pid for pid, _ in pairs}) <= 8  # processes are reused
     assert {seen for _, seen in pairs} == {(0, 0, None), (1, 1, None)}
+    assert len(set(pairs)) == len(dict(pairs))  # and each stays on its card
 
 
 def test_a_face_job_on_two_nodes_reads_and_writes_s3(rig, weights, bucket, s3_server):

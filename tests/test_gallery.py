@@ -2,9 +2,15 @@
 
 import numpy as np
 import pytest
+import torch
 
 from facereduce.models import clustering, gallery, metrics
-from facereduce.models.gallery import Gallery, stranger_evidence
+from facereduce.models.facenet import CASIA_STRANGERS
+from facereduce.models.gallery import Gallery
+from facereduce.models.sface import SFace
+from facereduce.models.thresholds import StrangerTable, Thresholds, derived_for_grouping
+
+TABLE = Thresholds(StrangerTable(CASIA_STRANGERS["mtcnn"]), 0.5, 0.75, 0.72, 0.25, 0.64)
 
 
 def unit(vectors):
@@ -18,15 +24,16 @@ def faces(people, each, noise=0.5, shared=0.0, seed=0):
     return unit(centres + noise * unit(random.standard_normal((people, each, 512))))
 
 
-def build(vectors, **options):
+def build(vectors, measured=TABLE, **options):
     names = [f"person {number:03d}" for number in range(len(vectors)) for _ in range(vectors.shape[1])]
-    return Gallery.build(names, [f"{at}.jpg" for at in range(len(names))], vectors.reshape(-1, 512), **options)
+    return Gallery.build(
+        names, [f"{at}.jpg" for at in range(len(names))], vectors.reshape(-1, 512), measured, **options
+    )
 
 
-def names_of(known, vectors, photo=None, width=99):
-    return known.name(
-        vectors, np.arange(len(vectors)) if photo is None else np.array(photo), np.full(len(vectors), width)
-    )[0]
+def names_of(known, vectors, photo=None, recognisable=True):
+    photo = np.arange(len(vectors)) if photo is None else np.array(photo)
+    return known.name(known.nearest_to(vectors), photo, np.full(len(vectors), recognisable))[0]
 
 
 def test_chunked_matching_equals_a_full_sort(monkeypatch):
@@ -35,11 +42,39 @@ def test_chunked_matching_equals_a_full_sort(monkeypatch):
     assert np.array_equal(gallery.nearest(vectors, people, 4)[0], np.argsort(-vectors @ people.T)[:, :4])
 
 
-def test_a_lower_rate_or_an_unmeasured_crowd_asks_for_more_evidence():
+@pytest.mark.parametrize("people", [1, 3, 100])
+def test_matching_in_torch_equals_matching_in_numpy(people, monkeypatch):
+    monkeypatch.setattr(gallery, "SCORES_AT_ONCE", 100)
+    known, vectors = faces(people, 1)[:, 0], faces(30, 1, seed=1)[:, 0]
+    in_torch = gallery.nearest_on_device(torch.tensor(vectors), torch.tensor(known), 4)
+    np.testing.assert_allclose(in_torch, gallery.nearest(vectors, known, 4), atol=1e-6)
+
+
+@pytest.mark.parametrize("strangers", [TABLE.strangers, SFace().thresholds("yunet").strangers])
+def test_a_lower_rate_or_an_unmeasured_crowd_asks_for_more(strangers):
     for people in 1, 7, 100, 10**5:
-        limits = [stranger_evidence(people, rate) for rate in (0.1, 0.003, 0.001, 1e-4, 1e-6)]
+        limits = [strangers.reached_by(rate, people, 1) for rate in (0.1, 0.003, 0.001, 1e-4, 1e-6)]
         assert limits == sorted(set(limits))
-    assert stranger_evidence(10**5, 0.001) > stranger_evidence(600, 0.001)
+    assert strangers.reached_by(0.001, 10**5, 1) > strangers.reached_by(0.001, 600, 1)
+
+
+@pytest.mark.parametrize("shared", [0, 1, 10], ids=["spread out", "alike", "all but equal"])
+def test_a_derived_threshold_follows_the_model(shared):
+    vectors = faces(3000, 3, noise=0.3 / (1 + shared), shared=shared)
+    known = build(vectors[:50, :2], measured=None)
+    assert known.origin == "derived" and "evaluate" in known.warnings[0]
+    assert names_of(known, vectors[:50, 2]) == known.names and sum(map(bool, names_of(known, vectors[50:, 0]))) <= 3
+    crowd = vectors[:100].reshape(-1, 512)
+    labels = clustering.cluster(crowd.copy(), np.arange(300), derived_for_grouping(crowd)).reshape(100, 3)
+    assert np.all(labels == labels[:, :1]) and len(set(labels[:, 0])) == 100
+
+
+def test_with_no_measured_threshold_a_few_people_name_nobody():
+    vectors = faces(3, 2, noise=0.1)
+    known = build(vectors[:, :1], measured=None)
+    assert names_of(known, vectors[:, 1]) == [None] * 3 and "nobody is named" in known.warnings[0]
+    assert names_of(build(vectors[:, :1], measured=None, threshold=0.5), vectors[:, 1]) == known.names
+    assert derived_for_grouping(vectors.reshape(-1, 512)) is None
 
 
 def test_one_name_per_photo_unless_both_are_near_certain():
@@ -51,7 +86,7 @@ def test_one_name_per_photo_unless_both_are_near_certain():
         "person 000",
     ]
     assert names_of(known, vectors[0, 2:], photo=[0, 0]) == ["person 000"] * 2
-    assert names_of(known, vectors[0, 2:3], width=15) == [None]
+    assert names_of(known, vectors[0, 2:3], recognisable=False) == [None]
 
 
 def test_a_given_threshold_is_a_plain_cosine():
@@ -74,13 +109,15 @@ def test_twin_folders_and_misfiled_photos_are_reported():
     assert names_of(known, vectors[11, 1:2]) == [None]
 
 
-def test_the_threshold_tightens_for_weights_that_tell_people_apart_less_well():
+def test_the_threshold_tightens_for_people_who_are_harder_to_tell_apart():
     vectors = faces(2000, 2, noise=0.2)
     vectors[..., 14:] = 0
     known = build(unit(vectors[:100]), false_name_rate=0.01)
-    scores = known.scores(unit(vectors[100:, 0]))[2]
+    scores = known.scores(known.nearest_to(unit(vectors[100:, 0])))[2]
     assert known.tightened_by > 0 and build(faces(40, 2)).tightened_by == 0
-    assert np.mean(scores >= stranger_evidence(100, 0.01)) > 0.2 and np.mean(scores >= known.threshold) < 0.05
+    assert (
+        np.mean(scores >= TABLE.strangers.reached_by(0.01, 100, 1)) > 0.2 and np.mean(scores >= known.threshold) < 0.05
+    )
 
 
 @pytest.mark.parametrize("exact_up_to", [100, 100_000])

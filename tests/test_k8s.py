@@ -109,7 +109,7 @@ def test_the_text_jobs_entrypoint_runs_and_a_retry_resumes(rig, bucket, s3_serve
     assert cat(f"{bucket}/goods") == [{"key": "007"}] and "2 from an earlier run" in runs[1].stdout
 
 
-def test_the_face_jobs_entrypoint_asks_for_a_gpu_and_runs_on_the_cpu_without_that(rig, weights, bucket, s3_server):
+def test_the_face_jobs_entrypoint_asks_for_a_gpu_and_runs_on_the_cpu_without_that(rig, models, bucket, s3_server):
     run(Pack(), SAMPLES, f"{bucket}/shards", local=True, quiet=True)
     write(f"{bucket}/gallery/Grace Hopper.jpg", (SAMPLES / "grace-hopper.jpg").read_bytes())
     command = built("faces")[0]["spec"]["entrypoint"]

@@ -8,7 +8,7 @@ from support import SAMPLES
 from facereduce.models.errors import BadPhoto, ModelError
 from facereduce.models.min_face import MinFace
 from facereduce.models.photo import Photo
-from facereduce.models.pipeline import load_pipeline
+from facereduce.models.pipeline import Search, load_pipeline
 
 
 def encoded(image, format, **options):
@@ -51,17 +51,17 @@ def test_the_pixel_limit_admits_200_megapixels():
         Photo(encoded(Image.new("1", (17000, 17000)), "PNG"))
 
 
-def test_reduced_decoding_reports_pixels_of_the_full_upright_photo(weights):
+def test_reduced_decoding_reports_pixels_of_the_full_upright_photo(models):
     large = Image.open(SAMPLES / "eileen-collins.jpg").crop((0, 0, 512, 384)).resize((2047, 1535))
     files = [
         encoded(large, "BMP"),
         encoded(large.transpose(Image.Transpose.ROTATE_90), "JPEG", quality=95, exif=oriented(6)),
     ]
     assert Photo(files[1]).decode(8)[1] == 8
-    full, reduced = load_pipeline("cpu", weights)(files, MinFace.parse("16%"))
-    assert full.size == reduced.size == (2047, 1535)
-    assert np.abs(full.found.landmarks - reduced.found.landmarks).max() < 25  # of a face 350 pixels wide
-    assert np.sum(full.embeddings * reduced.embeddings) > 0.9
+    faces = load_pipeline(models, "cpu")(files, Search(MinFace.parse("16%")))
+    assert faces.sizes.tolist() == [[2047, 1535]] * 2 and faces.found.photo.tolist() == [0, 1]
+    assert np.ptp(faces.found.landmarks, axis=0).max() < 25  # of a face 350 pixels wide
+    assert faces.identities.embeddings[0] @ faces.identities.embeddings[1] > 0.9
 
 
 @pytest.mark.parametrize("text", ["5", "0%", "nan", "big", "150%"])

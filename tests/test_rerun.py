@@ -184,7 +184,7 @@ def test_a_spoiled_record_is_absent_and_a_later_format_is_refused(tmp_path):
     for spoiled in whole[:-9], whole.replace(b'"parts": 12', b'"parts": 13'), b"":
         path.write_bytes(spoiled)
         assert read_record(location) is None
-    path.write_bytes(whole.replace(b'"format": 1', b'"format": 2'))
+    path.write_bytes(whole.replace(b'"format": 2', b'"format": 3'))
     with pytest.raises(FacereduceError, match="later release"):
         read_record(location)
 

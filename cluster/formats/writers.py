@@ -19,7 +19,7 @@ from facereduce.cluster.values import is_tagged, pairs_of, rows_of, to_json, to_
 
 Writer = Callable[[BinaryIO, pa.Schema, Iterable[pa.Table]], None]
 ABOUT = b"facereduce"  # schema metadata: the format version, and what the job says of itself
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # What a spreadsheet would run. Signed numbers and telephone numbers cannot call anything, and stay as typed.
 _FORMULA = r"^(\s*(=|[-+@].*[^-+\d\s.,()/eE%])|[\t\r])"
 

@@ -65,6 +65,12 @@ class Tile:
                 f.store(f.multiply_add(value, weight, f.load(total)), total)
         f.store(f.at(f.load(taps), self.width), taps)
 
+    def store_through_prelu(self, f: Function, sums: list[Vectors], slopes: ir.Value, outputs: ir.Value) -> None:
+        for v, slope in enumerate(self.row(f, slopes)):
+            for pixel, pixel_sums in enumerate(sums):
+                place = f.at(outputs, pixel * self.channels + v * self.lanes)
+                f.store_vector(f.prelu(f.load(pixel_sums[v]), slope), place)
+
 
 def compile_layer(
     weight: np.ndarray, bias: np.ndarray, slope: np.ndarray, pitch: int, tile: Tile
@@ -75,10 +81,6 @@ def compile_layer(
         return _direct(side, channels, pitch, tile), tile.pack(weight, bias, slope)
     spread = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
     return _winograd(channels, pitch, tile), tile.pack(spread @ weight @ spread.T, bias, slope)
-
-
-def _prelu(f: Function, value: ir.Value, slope: ir.Value) -> ir.Value:
-    return f.select(f.fcmp_ordered(">", value, value.type(None)), value, f.fmul(value, slope))
 
 
 @cache
@@ -112,10 +114,7 @@ def _direct(side: int, channels: int, pitch: int, tile: Tile) -> Kernel:
                 offset = f.index((f.index((dy, width), dx), pitch), channel)
                 tile.accumulate(f, sums, [f.at(window, offset) for window in windows], taps)
             outputs = f.at(target, (first, tile.channels), (group, tile.width))
-            for v, slope in enumerate(tile.row(f, f.at(parameters, tile.width))):
-                for pixel, pixel_sums in enumerate(sums):
-                    place = f.at(outputs, pixel * tile.channels + v * tile.lanes)
-                    f.store_vector(_prelu(f, f.load(pixel_sums[v]), slope), place)
+            tile.store_through_prelu(f, sums, f.at(parameters, tile.width), outputs)
     return f.compile()
 
 
@@ -175,5 +174,5 @@ def _winograd(channels: int, pitch: int, tile: Tile) -> Kernel:
                     bias, slope = (f.load_vector(f.at(parameters, channel, at), tile.lanes) for at in (0, tile.width))
                     # Backwards, so that where a patch hangs over the edge, the real output is written last.
                     for value, pixel in reversed(list(zip(on_both_axes(gathered, grid), chain(*pixels), strict=True))):
-                        f.store_vector(_prelu(f, f.fadd(value, bias), slope), f.at(pixel, channel))
+                        f.store_vector(f.prelu(f.fadd(value, bias), slope), f.at(pixel, channel))
     return f.compile()

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from llvmlite import binding, ir
 
-U8, I32, I64, F32 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
+U8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+F16, F32 = ir.HalfType(), ir.FloatType()
 Index: TypeAlias = ir.Value | int
 Kernel = Callable[..., None]
 
@@ -21,16 +22,26 @@ class Processor:
 
     lanes: int  # floats in a vector register
     registers: int
+    has_float16: bool = False  # arithmetic, at twice the rate of float32
+    products: Literal["sdot", "vnni", "pmaddwd"] | None = None  # the best instruction for sums of integer products
 
 
 @cache
 def host() -> Processor:
     features = binding.get_host_cpu_features()
-    if features.get("avx512f"):
-        return Processor(lanes=16, registers=32)
+    if features.get("avx512bw"):
+        return Processor(lanes=16, registers=32, products="vnni" if features.get("avx512vnni") else "pmaddwd")
+    if features.get("avx2"):
+        return Processor(lanes=8, registers=16, products="vnni" if features.get("avxvnni") else "pmaddwd")
     if features.get("avx"):
         return Processor(lanes=8, registers=16)
-    return Processor(lanes=4, registers=16 if features.get("sse2") else 32)
+    if features.get("sse2"):
+        return Processor(lanes=4, registers=16)
+    # On Arm, LLVM lists few of the processor's features, and NumPy knows the rest.
+    extensions = np.show_config("dicts")["SIMD Extensions"]
+    if {"ASIMDHP", "ASIMDDP"} <= {*extensions.get("baseline", ()), *extensions.get("found", ())}:
+        return Processor(lanes=4, registers=32, has_float16=True, products="sdot")
+    return Processor(lanes=4, registers=32)
 
 
 class Function(ir.IRBuilder):
@@ -100,13 +111,29 @@ class Function(ir.IRBuilder):
     def multiply_add(self, first: ir.Value, second: ir.Value, addend: ir.Value) -> ir.Value:
         return self.fadd(self.fmul(first, second, flags=["contract"]), addend, flags=["contract"])
 
+    def larger(self, first: ir.Value, second: ir.Value) -> ir.Value:
+        flags = ["nnan", "nsz"]  # which make it one instruction
+        return self.select(self.fcmp_ordered(">", first, second, flags=flags), first, second, flags=flags)
+
+    def smaller(self, first: ir.Value, second: ir.Value) -> ir.Value:
+        flags = ["nnan", "nsz"]
+        return self.select(self.fcmp_ordered("<", first, second, flags=flags), first, second, flags=flags)
+
+    def prelu(self, value: ir.Value, slope: ir.Value) -> ir.Value:
+        return self.select(self.fcmp_ordered(">", value, value.type(None)), value, self.fmul(value, slope))
+
+    def intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), arguments)
+
     def compile(self) -> Kernel:
         """Machine code for this processor. The call releases the GIL and checks no bounds."""
         self.ret_void()
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
+        features = binding.get_host_cpu_features().flatten() + (",+dotprod,+fullfp16" if host().has_float16 else "")
         machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-            cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=2, jit=True
+            cpu=binding.get_host_cpu_name(), features=features, opt=2, jit=True
         )
         module = binding.parse_assembly(str(self.module))
         module.data_layout = str(machine.target_data)

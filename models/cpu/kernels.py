@@ -1,4 +1,4 @@
-"""Pooling and resampling for the CPU detector, on the feature maps that convolution.py describes."""
+"""Pooling and resampling for the CPU detectors, on the feature maps that convolution.py describes."""
 
 from functools import cache
 
@@ -11,9 +11,9 @@ SPAN = 16  # bytes of a photo that `area_resample` reads at once
 
 
 @cache
-def max_pool(window: int, channels: int) -> Kernel:
+def max_pool(window: int, channels: int, number: ir.Type = F32) -> Kernel:
     """Stride 2: `kernel(source, target, images, height, width, out_height, out_width)`."""
-    f = Function([F32, F32], integers=5)
+    f = Function([number, number], integers=5)
     source, target, images, height, width, out_height, out_width = f.args
     cursor = f.variable(target)
     with f.loop(0, images) as image, f.loop(0, out_height) as y:
@@ -24,8 +24,7 @@ def max_pool(window: int, channels: int) -> Kernel:
             xs = [f.least(f.index((x, 2), dx), f.index(width, -1)) for dx in range(window)]
             best, *rest = (f.load_vector(f.at(row, (col, channels)), channels) for row in rows for col in xs)
             for value in rest:
-                larger = f.fcmp_ordered(">", value, best, flags=["nnan", "nsz"])
-                best = f.select(larger, value, best, flags=["nnan", "nsz"])
+                best = f.larger(value, best)
             f.store_vector(best, f.load(cursor))
             f.store(f.at(f.load(cursor), channels), cursor)
     return f.compile()

@@ -16,7 +16,16 @@ GALLERY_HELP = "Known people: DIR/Person Name/*.jpg or DIR/Person Name.jpg."
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Weights = Annotated[
     str | None,
-    Option(metavar="FILE", help="FaceNet weights. [default: $FACEREDUCE_WEIGHTS, or VGGFace2, fetched once]"),
+    Option(metavar="FILE", help="Use FaceNet, with these weights. [default: $FACEREDUCE_WEIGHTS, or VGGFace2]"),
+]
+Detector = Annotated[
+    str | None,
+    Option(
+        metavar="mtcnn|yunet", help="[default: what made the results; else yunet, or mtcnn with FaceNet or no names]"
+    ),
+]
+Embedder = Annotated[
+    str | None, Option(metavar="sface|facenet|FILE.onnx", help="[default: what made the results; else sface]")
 ]
 KeepEmbeddings = Annotated[
     bool, Option("--keep-embeddings", help="Store each face's embedding, which is biometric data.")
@@ -64,6 +73,11 @@ def faces(
     gallery: Annotated[str | None, Option(metavar="DIR", help=GALLERY_HELP)] = None,
     device: Device = "auto",
     min_face: Annotated[str, Option(help="Pixels, or a share of the shorter side such as 2%.")] = "20",
+    turned: Annotated[
+        bool, Option("--turned", help="Also find faces in scans that lie sideways or upside down.")
+    ] = False,
+    detector: Detector = None,
+    embedder: Embedder = None,
     weights: Weights = None,
     keep_embeddings: KeepEmbeddings = False,
     false_name_rate: FalseNameRate = 0.001,
@@ -78,9 +92,12 @@ def faces(
 
     job = Faces(
         gallery,
+        detector=detector,
+        embedder=embedder,
         weights=weights,
         device=device,
         min_face=min_face,
+        turned=turned,
         keep_embeddings=keep_embeddings,
         false_name_rate=false_name_rate,
         threshold=threshold,
@@ -97,6 +114,8 @@ def match(
     output: Output,
     gallery: Annotated[str, Option(metavar="DIR", help=GALLERY_HELP)],
     device: Device = "auto",
+    detector: Detector = None,
+    embedder: Embedder = None,
     weights: Weights = None,
     keep_embeddings: KeepEmbeddings = False,
     false_name_rate: FalseNameRate = 0.001,
@@ -110,6 +129,8 @@ def match(
     job = Match(
         results,
         gallery,
+        detector=detector,
+        embedder=embedder,
         weights=weights,
         device=device,
         keep_embeddings=keep_embeddings,
@@ -149,12 +170,29 @@ def evaluate(
     plot: Annotated[str | None, Option(metavar="FILE.svg", help="Draw the error curves.")] = None,
     false_name_rate: FalseNameRate = 0.001,
     device: Device = "auto",
+    detector: Detector = None,
+    embedder: Embedder = None,
     weights: Weights = None,
 ) -> None:
     """Measure error rates on your own photos. Prints JSON."""
     from facereduce.jobs import evaluate
 
-    print(json.dumps(evaluate.evaluate(folder, pairs, plot, false_name_rate, device, weights), indent=2))
+    print(
+        json.dumps(
+            evaluate.evaluate(folder, pairs, plot, false_name_rate, device, weights, detector, embedder), indent=2
+        )
+    )
+
+
+@app.command()
+def models(
+    names: Annotated[list[str] | None, Argument(metavar="[NAME...]", help="[default: all]")] = None,
+    fetch: Annotated[bool, Option("--fetch", help="Download those that are not here, for use offline.")] = False,
+) -> None:
+    """List the face models, with their licences."""
+    from facereduce.jobs.model_list import list_models
+
+    list_models(names or [], fetch)
 
 
 @app.command("dedup-images")

@@ -3,26 +3,21 @@ import pytest
 import torch
 from PIL import Image
 from support import SAMPLES
-from torch.utils._python_dispatch import TorchDispatchMode
+from tensors import BACKENDS, COMPILED, IN_TORCH, frames_of
 
 from facereduce.models.boxes import suppress
-from facereduce.models.cpu.backend import CompiledBackend
 from facereduce.models.cpu.ir import Processor
-from facereduce.models.detector import Detector
-from facereduce.models.devices import open_device
-from facereduce.models.torch_backend import TorchBackend
+from facereduce.models.mtcnn import Mtcnn
+from facereduce.models.mtcnn.cascade import Cascade
+from facereduce.models.mtcnn.compiled import CompiledNetworks
+from facereduce.models.stopwatch import Stopwatch
 
-CPU = torch.device("cpu")
-BACKENDS = {
-    "compiled": CompiledBackend,
-    "compiled for AVX2's shapes": lambda: CompiledBackend(Processor(lanes=8, registers=16)),
-    "compiled for AVX-512's shapes": lambda: CompiledBackend(Processor(lanes=16, registers=32)),
-    "torch": lambda: TorchBackend(CPU, 1_000_000),
-    "cuda": pytest.param(
-        lambda: TorchBackend(open_device("cuda")),
-        marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")],
-    ),
-}
+
+def faces_in(photos, backend, detect=None):
+    detect = detect or Mtcnn().load(backend, Stopwatch())
+    found = detect(frames_of(map(Image.fromarray, photos), backend), np.full(len(photos), 20))
+    found = found.take(found.in_order())
+    return [found.take(found.photo == number) for number in range(len(photos))]
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +44,17 @@ def stock(photos):
     return [MTCNN().detect(photo, landmarks=True) for photo in photos[:3]]
 
 
-@pytest.mark.parametrize("make", BACKENDS.values(), ids=BACKENDS)
-def test_every_backend_finds_what_stock_finds(make, photos, stock):
-    found = Detector(make()).detect(photos, [20] * len(photos))
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_every_backend_finds_what_stock_finds(backend, photos, stock):
+    assert_equal_to_stock(faces_in(photos, backend), stock)
+
+
+@pytest.mark.parametrize("processor", [Processor(8, 16), Processor(16, 32)], ids=["AVX2", "AVX-512"])
+def test_so_do_kernels_in_other_processors_shapes(processor, photos, stock):
+    assert_equal_to_stock(faces_in(photos, COMPILED, Cascade(CompiledNetworks(processor), Stopwatch())), stock)
+
+
+def assert_equal_to_stock(found, stock):
     assert [len(each.boxes) for each in found] == [1, 4, 1, 0, 0]
     for ours, (boxes, scores, landmarks) in zip(found, stock, strict=False):
         np.testing.assert_allclose(ours.boxes, boxes.astype(float), atol=0.01)
@@ -66,7 +69,7 @@ def test_scenes_match_stock(shared):
         np.asarray(Image.open(path).convert("RGB")) for path in sorted((shared / "data/wider/photos").iterdir())[::16]
     ]
     errors = []
-    for scene, ours in zip(scenes, Detector(CompiledBackend()).detect(scenes, [20] * 5), strict=True):
+    for scene, ours in zip(scenes, faces_in(scenes, COMPILED), strict=True):
         if (boxes := MTCNN().detect(scene)[0]) is None:
             assert not len(ours.boxes)
             continue
@@ -76,38 +79,10 @@ def test_scenes_match_stock(shared):
     assert np.quantile(errors, 0.95) < 0.01 and max(errors) < 3
 
 
-@pytest.mark.parametrize(("backend", "tolerance"), [("compiled", 0), ("torch", 0.01)])
+@pytest.mark.parametrize(("backend", "tolerance"), [(COMPILED, 0), (IN_TORCH, 0.01)])
 def test_a_photos_faces_do_not_depend_on_its_batch(photos, backend, tolerance):
-    detector = Detector(BACKENDS[backend]())
-    for photo, together in zip(photos * 3, detector.detect(photos * 3, [20] * 15), strict=True):
-        np.testing.assert_allclose(detector.detect([photo], [20])[0].boxes, together.boxes, atol=tolerance, rtol=0)
-
-
-def test_the_batch_shrinks_after_running_out_of_memory(photos):
-    class Cramped(TorchBackend):
-        def load(self, photos):
-            if len(photos) > 2:
-                raise torch.OutOfMemoryError
-            return super().load(photos)
-
-    found = Detector(backend := Cramped(CPU, 2_000_000)).detect(photos, [20] * 5)
-    assert [len(each.boxes) for each in found] == [1, 4, 1, 0, 0] and backend.batch_pixels < 2_000_000
-
-
-def test_operator_calls_do_not_grow_with_the_photos(photos):
-    class Count(TorchDispatchMode):
-        calls = 0
-
-        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            self.calls += 1
-            return operator(*args, **kwargs or {})
-
-    detector, counts = Detector(TorchBackend(CPU)), []
-    for copies in 1, 12:
-        with Count() as count:
-            detector.detect(photos[:1] * copies, [20] * copies)
-        counts.append(count.calls)
-    assert counts[0] == counts[1] > 0
+    for photo, together in zip(photos * 3, faces_in(photos * 3, backend), strict=True):
+        np.testing.assert_allclose(faces_in([photo], backend)[0].boxes, together.boxes, atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("seed", range(5))

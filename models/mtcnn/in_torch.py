@@ -11,45 +11,39 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from facereduce.models import mtcnn
-from facereduce.models.backend import Cells, Level
 from facereduce.models.devices import padded_to_bucket, upload
-from facereduce.models.mtcnn import CELL, STRIDE, Layer
+from facereduce.models.frames.device import DeviceFrames
+from facereduce.models.mtcnn.backend import Cells, Level
+from facereduce.models.mtcnn.networks import CELL, STRIDE, Layer, network
 
 TILE_CELLS = 24  # P-Net outputs along a tile's side
 TILE = (TILE_CELLS - 1) * STRIDE + CELL
+CHUNK_PIXELS = 8_000_000  # of a network's input at once
 
 
-class TorchBackend:
-    def __init__(self, device: torch.device, batch_pixels: int = 48_000_000) -> None:
-        self.device, self.batch_pixels = device, batch_pixels
+class TorchNetworks:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
 
         def moved(layer: Layer) -> Layer:
             weight = layer.weight.to(device, memory_format=torch.channels_last)
             return Layer(weight, layer.bias.to(device), layer.slope.to(device), layer.pool)
 
-        self._networks = {side: [moved(layer) for layer in mtcnn.network(side)] for side in (CELL, 24, 48)}
+        self._networks = {side: [moved(layer) for layer in network(side)] for side in (CELL, 24, 48)}
 
-    def load(self, photos: Sequence[np.ndarray]) -> "DeviceFrames":
-        return DeviceFrames(photos, self._networks, self.device, chunk_pixels=self.batch_pixels // 12)
+    def load(self, frames: DeviceFrames, photos: np.ndarray) -> "DeviceBatch":
+        return DeviceBatch(frames, photos, self._networks, self.device)
 
 
-class DeviceFrames:
+class DeviceBatch:
     def __init__(
-        self,
-        photos: Sequence[np.ndarray],
-        networks: dict[int, list[Layer]],
-        device: torch.device,
-        chunk_pixels: int,
+        self, frames: DeviceFrames, photos: np.ndarray, networks: dict[int, list[Layer]], device: torch.device
     ) -> None:
-        self._networks, self._device, self._chunk_pixels = networks, device, chunk_pixels
-        self._sizes = np.array([photo.shape[:2] for photo in photos])  # [photos, 2] height and width
-        height, width = self._sizes.max(axis=0) + 1
-        staged = torch.zeros((len(photos), height, width, 3), dtype=torch.uint8, pin_memory=device.type == "cuda")
-        for frame, photo in zip(staged.numpy(), photos, strict=True):
-            frame[1 : 1 + photo.shape[0], 1 : 1 + photo.shape[1]] = photo
+        self._networks, self._device = networks, device
+        self._sizes = frames.sizes[photos, ::-1]  # [photos, 2] height and width
+        canvas = frames.canvas(np.column_stack([photos, 0 * self._sizes]), *self._sizes.max(axis=0).tolist())
         # Sums wrap around in a large photo, but the differences that give a window's sum stay exact.
-        self._integral = staged.to(device, non_blocking=True).cumsum(2, dtype=torch.int32).cumsum_(1)
+        self._integral = F.pad(canvas[..., :3], (0, 0, 1, 0, 1, 0)).cumsum(2, dtype=torch.int32).cumsum_(1)
 
     def scan(self, levels: Sequence[Level], least_logit: float) -> Cells:
         photo, *size = np.array([level[:3] for level in levels]).T
@@ -72,9 +66,9 @@ class DeviceFrames:
             lambda chunk: _forward(self._networks[side], self._resample(chunk, side)).flatten(1), crops, side
         )
 
-    def _in_chunks(self, network: Callable[[Tensor], Tensor], windows: Tensor, side: int) -> Tensor:
-        chunks = windows.split(1 << max(0, (self._chunk_pixels // side**2).bit_length() - 1))
-        return torch.cat([network(padded_to_bucket(chunk))[: len(chunk)] for chunk in chunks])
+    def _in_chunks(self, run: Callable[[Tensor], Tensor], windows: Tensor, side: int) -> Tensor:
+        chunks = windows.split(1 << max(0, (CHUNK_PIXELS // side**2).bit_length() - 1))
+        return torch.cat([run(padded_to_bucket(chunk))[: len(chunk)] for chunk in chunks])
 
     def _scan_tiles(self, tiles: Tensor) -> Tensor:
         remaining = tiles[:, 5:7] - tiles[:, 7:9]  # [N, 2] rows and columns of the level from the tile's corner

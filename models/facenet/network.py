@@ -1,18 +1,15 @@
-"""facenet-pytorch's InceptionResnetV1, simplified for inference, and the crops that it is checked on."""
+"""facenet-pytorch's InceptionResnetV1, simplified for inference."""
 
-from importlib.resources import files
+from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image, ImageEnhance, ImageOps
 from torch import fx, nn
 from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 
-from facereduce.models.crops import face_crop
+from facereduce.models.devices import convolve_with_relu
 from facereduce.models.errors import ModelError
-
-SAMPLE_FACES = {"eileen-collins.jpg": (180, 60, 269, 173), "grace-hopper.jpg": (174, 120, 356, 340)}
 
 
 def load_folded(weights: Path) -> tuple[fx.GraphModule, nn.Linear]:
@@ -49,23 +46,28 @@ def load_folded(weights: Path) -> tuple[fx.GraphModule, nn.Linear]:
     return trunk, fuse_linear_bn_eval(model.last_linear, model.last_bn)
 
 
+class ConvolutionWithRelu(nn.Module):
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.conv = conv
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        conv: Any = self.conv
+        return convolve_with_relu(maps, conv.weight, conv.bias, conv.stride, conv.padding)
+
+
+def with_fused_relus(trunk: fx.GraphModule) -> fx.GraphModule:
+    trunk = deepcopy(trunk)
+    for node in list(trunk.graph.nodes):
+        if node.op == "call_module" and node.target.endswith(".conv"):  # those of `BasicConv2d`
+            (relu,) = node.users
+            trunk.add_submodule(node.target, ConvolutionWithRelu(trunk.get_submodule(node.target)))  # type: ignore[arg-type]
+            relu.replace_all_uses_with(node)
+            trunk.graph.erase_node(relu)
+    trunk.recompile()
+    return trunk
+
+
 def standardised(crops: torch.Tensor) -> torch.Tensor:
     """uint8 [N, 160, 160, 3] -> float32 [N, 3, 160, 160], channels last."""
     return ((crops - 127.5) / 128).permute(0, 3, 1, 2)
-
-
-def sample_crops(count: int, seed: int) -> np.ndarray:
-    """Seeded variations in pose, light and sharpness of the two bundled portraits."""
-    random = np.random.default_rng(seed)
-    portraits = [(Image.open(str(files(__package__) / "samples" / name)), box) for name, box in SAMPLE_FACES.items()]
-    crops = []
-    for number in range(count):
-        portrait, box = portraits[number % len(portraits)]
-        size = box[2] - box[0]
-        crop = Image.fromarray(face_crop(portrait, box + random.normal(0, 0.08 * size, 4)))
-        blurred = int(random.choice([24, 48, 160, 160]))
-        crop = crop.rotate(random.normal(0, 10)).resize((blurred, blurred)).resize(crop.size)
-        for change in ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color:
-            crop = change(crop).enhance(random.uniform(0.6, 1.5))
-        crops.append(np.asarray(ImageOps.mirror(crop) if random.random() < 0.5 else crop))
-    return np.stack(crops)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 
 import torch
 from torch import Tensor
+
+from facereduce.models.mtcnn import weights_folder
 
 CELL = 12  # P-Net judges windows of this many pixels,
 STRIDE = 2  # this far apart.
@@ -53,8 +53,4 @@ def network(side: int) -> tuple[Layer, ...]:
 
 
 def _stock_weights(name: str) -> dict[str, Tensor]:
-    # Found without importing the package, which would cost every worker a second for torchvision.
-    package = find_spec("facenet_pytorch")
-    if package is None or package.origin is None:
-        raise ModuleNotFoundError("facenet-pytorch is not installed")
-    return torch.load(Path(package.origin).parent / "data" / f"{name}.pt", "cpu", weights_only=True)
+    return torch.load(weights_folder() / f"{name}.pt", "cpu", weights_only=True)

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facereduce.models import mtcnn
-from facereduce.models.backend import Cells, Level
 from facereduce.models.cpu import kernels
 from facereduce.models.cpu.convolution import Tile, compile_layer
 from facereduce.models.cpu.ir import Processor, host
-from facereduce.models.mtcnn import CELL, STRIDE
+from facereduce.models.frames.host import HostFrames
+from facereduce.models.mtcnn.backend import Cells, Level
+from facereduce.models.mtcnn.networks import CELL, STRIDE, network, pooled_size
 
 STRIP_PIXELS = 32_768  # of a pyramid level at once
 LEAST_STRIP_ROWS = 128  # neighbouring strips share 10 rows, so thin ones would waste work
@@ -25,7 +25,7 @@ class CompiledNetwork:
     def __init__(self, side: int, processor: Processor) -> None:
         self._steps = []
         pitch = kernels.PIXEL
-        for layer in mtcnn.network(side):
+        for layer in network(side):
             self._outputs, _, kernel_side, _ = layer.weight.shape
             tile = Tile.fitting(self._outputs, processor)
             convolve, packed = compile_layer(layer.weight.numpy(), layer.bias.numpy(), layer.slope.numpy(), pitch, tile)
@@ -41,7 +41,7 @@ class CompiledNetwork:
             source, maps = maps, self._spare(shape, slack=tile.pixels * tile.channels)
             convolve(source, packed, maps, images, height, width)
             if pool:
-                size = [mtcnn.pooled_size(length, pool) for length in shape[1:3]]
+                size = [pooled_size(length, pool) for length in shape[1:3]]
                 source, maps = maps, self._spare((images, *size, tile.channels))
                 kernels.max_pool(pool, tile.channels)(source, maps, *shape[:3], *size)
         return maps[..., : self._outputs]
@@ -53,18 +53,17 @@ class CompiledNetwork:
         return self._buffers[0][: prod(shape)].reshape(shape)
 
 
-class CompiledBackend:
+class CompiledNetworks:
     device = torch.device("cpu")
-    batch_pixels = 4_000_000
 
     def __init__(self, processor: Processor | None = None) -> None:
         self._networks = {side: CompiledNetwork(side, processor or host()) for side in (CELL, 24, 48)}
 
-    def load(self, photos: Sequence[np.ndarray]) -> "HostFrames":
-        return HostFrames(photos, self._networks)
+    def load(self, frames: HostFrames, photos: np.ndarray) -> "HostBatch":
+        return HostBatch([frames.array(photo) for photo in photos], self._networks)
 
 
-class HostFrames:
+class HostBatch:
     def __init__(self, photos: Sequence[np.ndarray], networks: dict[int, CompiledNetwork]) -> None:
         self._networks = networks
         self._pixels = np.concatenate([*(photo.ravel() for photo in photos), np.zeros(kernels.SPAN, np.uint8)])

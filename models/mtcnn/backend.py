@@ -1,7 +1,7 @@
-"""What the detector's cascade asks of the code that touches pixels."""
+"""What MTCNN's cascade asks of the code that touches pixels."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -25,8 +25,8 @@ class Cells(NamedTuple):
     outputs: Tensor  # [N, 5] face logit and box offsets
 
 
-class Frames(Protocol):
-    """A batch of photos, held where the networks run."""
+class Batch(Protocol):
+    """Some photos, ready for the networks."""
 
     def scan(self, levels: Sequence[Level], least_logit: float) -> Cells:
         """Runs P-Net over every level."""
@@ -35,9 +35,8 @@ class Frames(Protocol):
         """Runs R-Net (side 24) or O-Net (48) on int64 regions [N, 4]: left, top, right, bottom."""
 
 
-class Backend(Protocol):
+class Networks(Protocol):
     device: torch.device
-    batch_pixels: int
 
-    def load(self, photos: Sequence[np.ndarray]) -> Frames:
-        """Takes uint8 photos [height, width, 3] of any sizes."""
+    def load(self, frames: Any, photos: np.ndarray) -> Batch:
+        """Takes these photos from the kind of frames that it works on."""

@@ -1,0 +1,27 @@
+"""A batch of decoded photos, held where the models run: as Pillow images on a CPU, and as one tensor on a card."""
+
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Frames(Protocol):
+    sizes: np.ndarray  # [photos, 2] width and height
+
+    def quartered(self, photos: np.ndarray) -> "Frames":
+        """These photos at a quarter of their width and height. Up to three last rows and columns are dropped."""
+
+    def turned(self, quarter_turns: int) -> "Frames":
+        """Anticlockwise."""
+
+    def cut(self, photos: np.ndarray, windows: np.ndarray, side: int) -> "Tensor":
+        """Square crops, as uint8 [N, side, side, 3]. What lies outside a photo is black.
+
+        A window [2, 3] takes a point (x, y, 1) of the unit square to its place in the photo.
+        """
+
+    def of_crops(self, crops: "Tensor") -> "Frames":
+        """The results of `cut`, as photos."""
