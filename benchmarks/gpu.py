@@ -21,7 +21,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,7 @@ REHEARSAL = ARGS.device == "cpu"
 ARGS.workers = ARGS.workers or (["1x2", "2x0"] if REHEARSAL else ["4x4", "8x2", "16x0"])
 KINDS = ("portraits", "scenes")
 BATCH = {"portraits": 8, "scenes": 2} if REHEARSAL else {"portraits": 1000, "scenes": 120}  # about 16 MB, as in a job
-JOB_PHOTOS = {"sface": (200_000, 40_000), "facenet": (30_000, 3_000)}  # for ten seconds or more
+JOB_SECONDS = 2 if REHEARSAL else 20  # that one process would take for a job's photos, so that any card is done in time
 
 
 def paths(kind: str) -> list[Path]:
@@ -165,7 +165,7 @@ def choices() -> None:
         files = batch(kind)[: BATCH[kind] // 4 + 1]
         encoded = [torch.frombuffer(bytearray(data), dtype=torch.uint8) for data in files]
         on_host = rate(lambda files=files: decoder.decode(list(map(Photo, files)), np.ones(len(files))), len(files))
-        row(kind, on_host, rate(lambda e=encoded: decode_jpeg(e, ImageReadMode.RGB, card().device), len(files)))
+        row(kind, on_host, rate(partial(decode_jpeg, encoded, ImageReadMode.RGB, card().device), len(files)))
 
     frames, tiles = (
         decoder.decode([Photo(batch("scenes")[0])], np.ones(1)).frames,
@@ -174,13 +174,13 @@ def choices() -> None:
     table("YuNet on 1024 x 768", "Photos/s")
     for merged in 0, 3, 5, 7:
         network = TorchYuNet(*read_weights(YuNet.file.checked_path()), card(), merged)
-        row(f"{merged} units merged", rate(lambda network=network: network(frames, tiles, 768, 1024), len(tiles)))
+        row(f"{merged} units merged", rate(partial(network, frames, tiles, 768, 1024), len(tiles)))
 
     table("SFace, crops/s", "Plain", "As a CUDA graph")
     run = pipeline("sface", card()).identifier.network.run
     for count in (4,) if REHEARSAL else (64, 512):
         crops = torch.randint(256, (count, 112, 112, 3), dtype=torch.uint8, device=card().device)
-        plain, replayed = rate(lambda crops=crops: run(crops), count), ""
+        plain, replayed = rate(partial(run, crops), count), ""
         if not REHEARSAL:
             with torch.inference_mode(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
                 run(crops)
@@ -197,11 +197,7 @@ def worker(number: int, together: Any, results: Any) -> None:
                 run = pipeline("sface", card(), threads)
                 run(batch(kind), naming("sface", card()))
             together.wait(120)
-            speed = (
-                rate(lambda run=run, kind=kind: run(batch(kind), naming("sface", card())), BATCH[kind], 2.5)
-                if is_active
-                else 0
-            )
+            speed = rate(partial(run, batch(kind), naming("sface", card())), BATCH[kind], 2.5) if is_active else 0
             results.put((speed, torch.cuda.max_memory_reserved() if is_active and not REHEARSAL else 0))
             together.wait(120)
 
@@ -218,12 +214,12 @@ def workers() -> None:
 
 
 def shards_of(kind: str, count: int, scratch: Path) -> tuple[Path, int]:
-    """One shard of a batch's photos ten times over, linked as often as it takes. Gives the true count."""
+    """One shard of a batch's photos five times over, linked as often as it takes. Gives the true count."""
     from facereduce.cluster.formats.sequencefile import Writer
     from facereduce.cluster.formats.writables import BYTES, TEXT
 
     (folder := scratch / f"{kind}-{count}").mkdir(exist_ok=True)
-    in_shard = min(count, 10 * BATCH[kind])
+    in_shard = min(count, 5 * BATCH[kind])
     with (folder / "0.seq").open("wb") as stream:
         writer = Writer(stream, TEXT, BYTES)
         for number, data in enumerate(islice(cycle(batch(kind)), in_shard)):
@@ -253,8 +249,10 @@ def job() -> None:
         for embedder in ARGS.embedders:
             command = [*FACEREDUCE, "faces", "--embedder", embedder, *options]
             start_up = measured(*command, few).seconds
-            for kind, wanted in zip(KINDS, JOB_PHOTOS[embedder], strict=True):
-                shards, count = shards_of(kind, 10 * BATCH[kind] if REHEARSAL else wanted, scratch)
+            for kind in KINDS:
+                run, search = pipeline(embedder, card(), threads=4), naming(embedder, card())
+                one_process = rate(partial(run, batch(kind), search), BATCH[kind])
+                shards, count = shards_of(kind, max(4 * CORES + 1, JOB_SECONDS * one_process), scratch)
                 seconds = measured(*command, shards).seconds
                 speed = count / (seconds - start_up)
                 ratio = f"{speed / stock_rates[kind]:.0f}x"

@@ -163,7 +163,7 @@ def _one_of_each(found: Detections, photos: list[Photo], choose: Choice) -> tupl
 
 
 @cache
-def load_pipeline(models: Models, device: str, threads: int = 2) -> FacePipeline:
+def load_pipeline(models: Models, device: str, threads: int = 4) -> FacePipeline:
     """One for each process. `threads` decode for a card."""
     backend = open_backend(device)
     return FacePipeline(models, backend, 0 if backend.compiled else threads)
