@@ -90,17 +90,18 @@ class Gallery:
         gallery.people, gallery.near_certain = _unit(_sums(vectors, owner)), measured.near_certain
         twin = gallery._find_twins(measured.same_person)
         if threshold is None:
-            if measured.runner_up_weight:
-                gallery.people, gallery.runner_up_weight = weighted_means(vectors, owner), measured.runner_up_weight
-            length = float(np.mean(np.linalg.norm(_sums(vectors, owner), axis=1) / np.bincount(owner)))
-            gallery.origin, gallery.tightened_by = (
-                "measured",
-                _tightening(vectors, owner, gallery, twin, measured, length),
-            )
-            gallery.threshold = (
-                measured.strangers.reached_by(false_name_rate, len(unique), length) + gallery.tightened_by
-            )
+            gallery._use_measured_threshold(measured, false_name_rate, vectors, owner, twin)
         return gallery
+
+    def _use_measured_threshold(
+        self, measured: Thresholds, false_name_rate: float, vectors: np.ndarray, owner: np.ndarray, twin: np.ndarray
+    ) -> None:
+        if measured.runner_up_weight:
+            self.people, self.runner_up_weight = weighted_means(vectors, owner), measured.runner_up_weight
+        length = float(np.mean(np.linalg.norm(_sums(vectors, owner), axis=1) / np.bincount(owner)))
+        self.tightened_by = _tightening(vectors, owner, self, twin, measured, length)
+        self.threshold = measured.strangers.reached_by(false_name_rate, len(self.names), length) + self.tightened_by
+        self.origin = "measured"
 
     def _derive_threshold(self, false_name_rate: float) -> None:
         self.threshold, self.origin = derived_for_naming(self.people, false_name_rate), "derived"
