@@ -12,7 +12,7 @@ from support import SAMPLES, json_lines
 from tensors import BACKENDS, COMPILED, IN_TORCH, frames_of
 from torchvision.ops import box_iou
 
-from facereduce.models.cpu.ir import I32, Function, Processor, host
+from facereduce.models.cpu.ir import I32, U8, Function, Processor, host
 from facereduce.models.min_face import MinFace
 from facereduce.models.pipeline import FacePipeline, Search
 from facereduce.models.sample_crops import sample_crops
@@ -90,6 +90,8 @@ def test_tiles_share_out_every_cell(length):
 def sums_of_products(f, name, result, *arguments):
     """What Intel's and Arm's manuals say of these instructions, for a processor that lacks them."""
     *total, first, second = arguments
+    if "vpdpbusd" in name:
+        first, second = (f.bitcast(each, ir.VectorType(U8, 4 * result.count)) for each in (first, second))
     wide = ir.VectorType(I32, first.type.count)
     products = f.mul((f.zext if "vpdpbusd" in name else f.sext)(first, wide), f.sext(second, wide))
     sums, each = total[0] if total else result(None), first.type.count // result.count

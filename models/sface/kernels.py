@@ -121,8 +121,10 @@ def block(processor: Processor) -> Kernel:
 
     def add_products(total: ir.Value, steps: ir.Value, weight: ir.Value) -> ir.Value:
         """In each lane, the sum of the products of one word's steps and weights."""
-        name = _INTRINSICS[processor.products, lanes]
-        operands = [f.bitcast(v, ir.VectorType(step_type, per_word * lanes)) for v in (f.splat(steps, lanes), weight)]
+        name, words = _INTRINSICS[processor.products, lanes], [f.splat(steps, lanes), weight]
+        if processor.products == "vnni":  # as whole words, which is the form that every LLVM takes
+            return f.intrinsic(name, integers, total, *words)
+        operands = [f.bitcast(each, ir.VectorType(step_type, per_word * lanes)) for each in words]
         if processor.products == "pmaddwd":
             return f.add(total, f.intrinsic(name, integers, *operands))
         return f.intrinsic(name, integers, total, *operands)
