@@ -5,7 +5,7 @@ import torch
 from facenet_pytorch import InceptionResnetV1
 from measure import SHARED, row, table
 
-from facereduce.jobs.evaluate import read_pairs
+from facereduce.jobs.photos.evaluate import read_pairs
 from facereduce.models.catalogue import Wanted
 from facereduce.models.devices import Backend
 from facereduce.models.facenet.network import standardised

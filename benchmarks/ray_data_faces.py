@@ -5,7 +5,7 @@ import io
 import time
 from typing import Any
 
-from facereduce.cluster import local_ray
+from facereduce.cluster.runtime import local_ray
 
 
 class StockFaces:

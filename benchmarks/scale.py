@@ -19,8 +19,8 @@ from PIL import Image
 from facereduce import Job, Result, run
 from facereduce.cluster.formats.base import Piece
 from facereduce.cluster.formats.records import Records
-from facereduce.cluster.tally import Tally
-from facereduce.jobs.face_rows import FlatFaces, nested, row_schema
+from facereduce.cluster.formats.tally import Tally
+from facereduce.jobs.photos.face_rows import FlatFaces, nested, row_schema
 from facereduce.models.catalogue import Wanted
 from facereduce.models.gallery import Gallery
 

@@ -26,7 +26,7 @@ def ray_data(job: str, source: str, target: str) -> None:
     import pyarrow.compute as pc
     from pyarrow import csv
 
-    from facereduce.cluster import local_ray
+    from facereduce.cluster.runtime import local_ray
 
     local_ray.start()
     import ray

@@ -11,24 +11,24 @@ from contextlib import ExitStack, closing
 from hashlib import blake2b
 from typing import Any
 
-from facereduce.cluster.attempt import Context, Outcome, Task
 from facereduce.cluster.engine import Engine
 from facereduce.cluster.errors import FacereduceError, LostFile
-from facereduce.cluster.executors import Executor
-from facereduce.cluster.fingerprint import fingerprint
 from facereduce.cluster.formats.base import InputFile
+from facereduce.cluster.formats.inputs import Sources, list_inputs
+from facereduce.cluster.formats.storage import Location, is_disk_full
 from facereduce.cluster.formats.writers import FORMAT_VERSION
-from facereduce.cluster.grouping import MOST_PARTITIONS
-from facereduce.cluster.inputs import Sources, list_inputs
 from facereduce.cluster.job import Job, is_keyed
-from facereduce.cluster.ledger import Commit, Ledger, earlier_run
 from facereduce.cluster.options import Options
-from facereduce.cluster.progress import summary
-from facereduce.cluster.reducing import MergeTask, ReduceTask
+from facereduce.cluster.output.fingerprint import fingerprint
+from facereduce.cluster.output.ledger import Commit, Ledger, earlier_run
+from facereduce.cluster.output.workspace import ERRORS
 from facereduce.cluster.result import Result
-from facereduce.cluster.splits import Plan
-from facereduce.cluster.storage import Location, is_disk_full
-from facereduce.cluster.workspace import ERRORS
+from facereduce.cluster.runtime.executors import Executor
+from facereduce.cluster.runtime.progress import summary
+from facereduce.cluster.shuffle.grouping import MOST_PARTITIONS
+from facereduce.cluster.tasks.attempt import Context, Outcome, Task
+from facereduce.cluster.tasks.reducing import MergeTask, ReduceTask
+from facereduce.cluster.tasks.splits import Plan
 
 PARTITION_BYTES = 128 << 20  # of input
 MOST_REPAIRS = 20
@@ -121,16 +121,16 @@ class _Driver:
 
     def _reduce(self, maps: list[Commit]) -> list[Commit]:
         shuffled = _files_of(maps, "shuffle")
-        basis = _digest(shuffled)
+        made_from = _digest(shuffled)
         return self._on_actors(
-            [ReduceTask(number, f"{basis}:{number}") for number in range(self._partitions)], shuffled
+            [ReduceTask(number, f"{made_from}:{number}") for number in range(self._partitions)], shuffled
         )
 
     def _merge(self, parts: dict[str, int]) -> list[Commit]:
         return self._on_actors([MergeTask(_digest(parts))], parts)
 
     def _on_actors(self, tasks: Sequence[Task], upstream: dict[str, int]) -> list[Commit]:
-        if left := [task for task in tasks if not self._ledger.find(task.phase, task.basis)]:
+        if left := [task for task in tasks if not self._ledger.find(task.phase, task.made_from)]:
             if left[0].needs_setup:
                 self._prepare()
             self._reducers = self._reducers or self._actors.enter_context(closing(self._engine.reducers(self._job)))
@@ -156,7 +156,7 @@ class _Driver:
         self._ledger.flush(force=True)
 
     def _committed(self, task: Task) -> Commit:
-        commit = self._ledger.find(task.phase, task.basis)
+        commit = self._ledger.find(task.phase, task.made_from)
         assert commit
         return commit
 

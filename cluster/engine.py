@@ -7,23 +7,25 @@ from typing import Any
 
 import pyarrow as pa
 
-from facereduce.cluster import executors
-from facereduce.cluster.attempt import Context, Outcome, Task
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.executors import ActorPool, Executor, InProcess, RayActors, RayTasks
+from facereduce.cluster.errors import FacereduceError, JobRaised
 from facereduce.cluster.formats.base import InputFile
+from facereduce.cluster.formats.values import concatenated
 from facereduce.cluster.job import Job
-from facereduce.cluster.mapping import MapTask
 from facereduce.cluster.options import Options
-from facereduce.cluster.progress import Progress
-from facereduce.cluster.scheduler import Scheduler
-from facereduce.cluster.splits import Plan
-from facereduce.cluster.values import concatenated
+from facereduce.cluster.runtime import executors
+from facereduce.cluster.runtime.executors import ActorPool, Executor, InProcess, RayActors, RayTasks
+from facereduce.cluster.runtime.progress import Progress
+from facereduce.cluster.runtime.scheduler import Scheduler
+from facereduce.cluster.tasks.attempt import Context, Outcome, Task
+from facereduce.cluster.tasks.mapping import MapTask
+from facereduce.cluster.tasks.splits import Plan
 
 ASSUMED_WORKERS = 16  # of a cluster that has yet to start any
 
 
 class Engine:
+    """It is the `Workers` that jobs see."""
+
     def __init__(self, options: Options) -> None:
         self.options = options
         self._actors = ActorPool({})
@@ -36,14 +38,12 @@ class Engine:
         return self.options.local or executors.connect()
 
     def gpus(self) -> float:
-        """How many Ray has now. An autoscaler may bring more."""
         if self.options.local:
             return 0
         executors.connect()
         return executors.ray_slots({"GPU": 1})
 
     def collect(self, job: Job, files: list[InputFile], label: str, strict: bool = True) -> pa.Table:
-        """The output of a map-only job, in memory. Nothing is stored. Unless `strict`, damage is passed over."""
         job.prepare_on_driver(self)
         tasks = self.map_tasks(job, Plan(files, []))
         outcomes: dict[int, Outcome] = {}
@@ -95,6 +95,21 @@ class Engine:
         tasks: Sequence[Task],
         on_outcome: Callable[[Any, Outcome], None],
         on_tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        try:
+            return self._perform(label, executor, context, tasks, on_outcome, on_tick)
+        except JobRaised as carrier:
+            own_exception = carrier.__cause__ or carrier
+        raise own_exception  # outside the `except`, so that the carrier stays out of its traceback
+
+    def _perform(
+        self,
+        label: str,
+        executor: Executor,
+        context: Context,
+        tasks: Sequence[Task],
+        on_outcome: Callable[[Any, Outcome], None],
+        on_tick: Callable[[], None],
     ) -> None:
         with Progress(label, sum(task.weight for task in tasks), self.options.quiet) as progress:
             scheduler = Scheduler(executor, context, tasks, self._most(context.job), progress.say)

@@ -13,6 +13,13 @@ class TransientError(Exception):
     """Raised by a hook: no record is at fault, and the task is tried again."""
 
 
+class JobRaised(Exception):
+    """Carries a hook's own exception, its `__cause__`, past the scheduler, which might take it for storage's.
+
+    It is used only with `local=True`, where the caller gets that exception as it is.
+    """
+
+
 class LostFile(Exception):
     """A committed file is missing or damaged, so the task that wrote it has to run again."""
 

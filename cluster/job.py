@@ -1,18 +1,31 @@
 """The class that every job derives from."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
-from facereduce.cluster.formats.base import Format
+from facereduce.cluster.formats.base import Format, InputFile
 from facereduce.cluster.formats.records import Records
+from facereduce.cluster.formats.tally import Rejection, Tally
+from facereduce.cluster.formats.values import Pair, pairs_of, table_of
 from facereduce.cluster.formats.writers import Parquet, SequenceFile
-from facereduce.cluster.tally import Rejection, Tally
-from facereduce.cluster.values import Pair, pairs_of, table_of
+from facereduce.cluster.options import Options
 
-if TYPE_CHECKING:
-    from facereduce.cluster.engine import Engine
+
+class Workers(Protocol):
+    """What a job may ask, on the driver, of the machines that it is about to run on."""
+
+    options: Options
+
+    @property
+    def is_one_machine(self) -> bool: ...
+
+    def gpus(self) -> float:
+        """How many there are now. An autoscaler may bring more."""
+
+    def collect(self, job: "Job", files: list[InputFile], label: str, strict: bool = True) -> pa.Table:
+        """The output of a map-only job, in memory. Nothing is stored. Unless `strict`, damage is passed over."""
 
 
 class Job:
@@ -75,7 +88,7 @@ class Job:
         self._tally.reject(key, reason, source)
 
     def rejected_rows(self, rejections: list[Rejection]) -> pa.Table | None:
-        """Output that stands in for records that were listed as errors."""
+        """Output rows for records that were listed as errors."""
         return None
 
     def count_rows(self, rows: pa.Table) -> None:
@@ -92,7 +105,7 @@ class Job:
     def continue_from(self, about: dict[str, Any]) -> None:
         """Runs first if the output holds results that are to be kept, with what `describe_run` recorded for them."""
 
-    def prepare_on_driver(self, engine: "Engine") -> None:
+    def prepare_on_driver(self, workers: Workers) -> None:
         """Runs before the first map task, and not at all if there is none. Fields set here reach the workers."""
 
     def fingerprint_fields(self) -> dict[str, Any]:

@@ -12,11 +12,9 @@ import pyarrow.parquet as pq
 from facereduce.cluster.errors import FacereduceError, LostFile
 from facereduce.cluster.formats.base import InputFile, Piece
 from facereduce.cluster.formats.records import Records
-from facereduce.cluster.options import Options
-from facereduce.cluster.sorting import sorted_tables, with_order, without_order
-from facereduce.cluster.storage import Location
-from facereduce.cluster.tally import Tally
-from facereduce.cluster.values import (
+from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.formats.values import (
     Pair,
     common_schema,
     concatenated,
@@ -25,7 +23,9 @@ from facereduce.cluster.values import (
     rows_of,
     table_of,
 )
-from facereduce.cluster.workspace import ERRORS, Workspace, read_record
+from facereduce.cluster.options import Options
+from facereduce.cluster.output.workspace import ERRORS, Workspace, read_record
+from facereduce.cluster.shuffle.sorting import sorted_tables, with_order, without_order
 
 
 class Result:

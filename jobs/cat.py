@@ -7,13 +7,13 @@ from typing import Any
 from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.formats import lines
 from facereduce.cluster.formats.base import Piece
+from facereduce.cluster.formats.inputs import list_inputs
 from facereduce.cluster.formats.records import Records
 from facereduce.cluster.formats.rows import Rows
-from facereduce.cluster.inputs import list_inputs
+from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.formats.values import rows_of
 from facereduce.cluster.result import Result
-from facereduce.cluster.storage import Location
-from facereduce.cluster.tally import Tally
-from facereduce.cluster.values import rows_of
 
 
 def rows_at(path: str) -> Iterator[dict[str, Any]]:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from facereduce.cluster.engine import Engine
 from facereduce.cluster.formats.base import Format
-from facereduce.cluster.storage import Location
-from facereduce.cluster.tally import Rejection
-from facereduce.jobs.enrol import EmbedPortraits, Naming
-from facereduce.jobs.face_rows import FlatFaces, WritesFaceRows, nested, upgraded
-from facereduce.jobs.model_job import WORKERS_PER_GPU, ModelJob, fingerprint_of, model_errors_are_fatal
+from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.formats.tally import Rejection
+from facereduce.cluster.job import Workers
+from facereduce.jobs.photos.enrol import EmbedPortraits, Naming
+from facereduce.jobs.photos.face_rows import FlatFaces, WritesFaceRows, nested, upgraded
+from facereduce.jobs.photos.model_job import WORKERS_PER_GPU, ModelJob, fingerprint_of, model_errors_are_fatal
 from facereduce.models.catalogue import Path, Wanted
 from facereduce.models.min_face import MinFace
 
@@ -49,11 +49,11 @@ class Faces(WritesFaceRows, ModelJob):
             self.models = self.wanted.models(embeds=bool(self.models.embedder), earlier=about)
         self.keeps_recognisable = about["recognisable"]
 
-    def prepare_on_driver(self, engine: Engine) -> None:
-        super().prepare_on_driver(engine)
+    def prepare_on_driver(self, workers: Workers) -> None:
+        super().prepare_on_driver(workers)
         if self.naming:
             portraits = EmbedPortraits(self.models, self.device, self.workers_per_gpu, self.turned)
-            self.naming = self.naming.enrolled(portraits, engine)
+            self.naming = self.naming.enrolled(portraits, workers)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
         from facereduce.models.pipeline import Search

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from facereduce.models.arcface import ArcFaceFile, checked_session
+from facereduce.models.arcface import ArcFaceFile
+from facereduce.models.arcface.session import checked_session
 from facereduce.models.errors import ModelError
 from facereduce.models.facenet import VGGFACE2, FaceNet
 from facereduce.models.files import ModelFile, UsersFile

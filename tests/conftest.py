@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from rig import Rig, free_port
-from support import SAMPLES, SHARED, WEIGHTS, need
+from support import ROOT, SAMPLES, SHARED, WEIGHTS, need
 
 from facereduce.models.catalogue import Models
 from facereduce.models.files import UsersFile
@@ -49,6 +49,15 @@ def lfw_photos(shared):
 @pytest.fixture(scope="session")
 def scenes(shared):
     return sorted((shared / "data/wider/photos").iterdir())
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """The folder to import release 0.1.0 from."""
+    source = subprocess.run(["git", "archive", "4a92abc"], cwd=ROOT, capture_output=True)
+    need(source.returncode == 0, "the first release is not in this checkout's history")
+    subprocess.run(["tar", "-x"], input=source.stdout, cwd=(folder := tmp_path_factory.mktemp("release")), check=True)
+    return folder / "src"
 
 
 @pytest.fixture

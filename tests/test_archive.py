@@ -11,11 +11,11 @@ from PIL import Image, ImageDraw
 from support import HERE, ROOT, SAMPLES, need, write
 
 from facereduce import run
-from facereduce.jobs.copies import WithoutCopies
-from facereduce.jobs.dedup_images import dedup_images
 from facereduce.jobs.faces import Faces
-from facereduce.jobs.pack import Pack
-from facereduce.jobs.report.page import write_report
+from facereduce.jobs.photos.copies import WithoutCopies
+from facereduce.jobs.photos.dedup_images import dedup_images
+from facereduce.jobs.photos.pack import Pack
+from facereduce.jobs.photos.report.page import write_report
 
 
 def groups_of(result):

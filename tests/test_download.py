@@ -13,7 +13,7 @@ from rig import free_port
 from support import facereduce
 
 from facereduce import FacereduceError
-from facereduce.jobs.model_list import list_models
+from facereduce.jobs.photos.model_list import list_models
 from facereduce.models.errors import ModelError
 from facereduce.models.files import PublishedFile
 from facereduce.models.yunet import YuNet

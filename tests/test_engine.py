@@ -14,9 +14,9 @@ import pytest
 from support import HERE, WordCount, cat, write
 
 from facereduce import BadRecord, FacereduceError, Job, Result, mapreduce, run
-from facereduce.cluster.shuffle import hash_partitions
-from facereduce.cluster.sorting import key_starts, sorted_tables
-from facereduce.cluster.values import order_key
+from facereduce.cluster.formats.values import order_key
+from facereduce.cluster.shuffle.file import hash_partitions
+from facereduce.cluster.shuffle.sorting import key_starts, sorted_tables
 
 KEYS = {
     "text": lambda n: ["", "a", "a\0", "Z", "é", "～", "😀", "10", "9", "x" * 20][n % 10],
@@ -82,7 +82,7 @@ def test_the_engine_equals_mapreduce_in_memory(tmp_path, keys, seed):
 
 
 def test_map_only_output_keeps_every_type(tmp_path, monkeypatch):
-    monkeypatch.setattr("facereduce.cluster.grouping.BATCH_BYTES", 1)  # so that types change within a part
+    monkeypatch.setattr("facereduce.cluster.shuffle.grouping.BATCH_BYTES", 1)  # so that types change within a part
     job = Scatter("numbers")
     expected = [pair for line in numbers_file(tmp_path / "in", 0) for pair in job.map(None, line)]
     result = run(job, tmp_path / "in", tmp_path / "out", **HERE, split_size=200)

@@ -11,11 +11,11 @@ from PIL import Image, ImageFilter
 from support import HERE, SAMPLES, cat, facereduce, json_lines, score, write
 
 from facereduce import FacereduceError, Result, run
-from facereduce.jobs.evaluate import evaluate
 from facereduce.jobs.faces import Faces
-from facereduce.jobs.group import Group
-from facereduce.jobs.match import Match
-from facereduce.jobs.pack import Pack
+from facereduce.jobs.photos.evaluate import evaluate
+from facereduce.jobs.photos.group import Group
+from facereduce.jobs.photos.match import Match
+from facereduce.jobs.photos.pack import Pack
 from facereduce.models.gallery import Gallery
 
 

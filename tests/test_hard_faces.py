@@ -7,8 +7,8 @@ from support import HERE, SAMPLES
 
 from facereduce import run
 from facereduce.jobs.faces import Faces
-from facereduce.jobs.group import Group
-from facereduce.jobs.match import Match
+from facereduce.jobs.photos.group import Group
+from facereduce.jobs.photos.match import Match
 from facereduce.models.sample_crops import SAMPLE_FACES
 
 DETECTORS = pytest.mark.parametrize("detector", ["yunet", "mtcnn"])

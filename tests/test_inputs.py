@@ -11,8 +11,8 @@ from support import HERE, write
 from facereduce import FacereduceError, Job, Records, run
 from facereduce.cluster.formats import lines
 from facereduce.cluster.formats.base import Piece
-from facereduce.cluster.inputs import list_inputs
-from facereduce.jobs.pack import Pack
+from facereduce.cluster.formats.inputs import list_inputs
+from facereduce.jobs.photos.pack import Pack
 
 JPEG = b"\xff\xd8\xff and so on"
 

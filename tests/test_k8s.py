@@ -13,7 +13,7 @@ import yaml
 from support import ROOT, SAMPLES, cat, write
 
 from facereduce import run
-from facereduce.jobs.pack import Pack
+from facereduce.jobs.photos.pack import Pack
 
 FOLDERS = ["faces", "text", "cluster"]
 

@@ -8,14 +8,14 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image, ImageOps
-from support import HERE, ROOT, SAMPLES, cat, need
+from support import HERE, SAMPLES, cat
 
 from facereduce import FacereduceError, Result, run
-from facereduce.jobs.evaluate import evaluate
 from facereduce.jobs.faces import Faces
-from facereduce.jobs.group import Group
-from facereduce.jobs.match import Match
-from facereduce.jobs.report.page import write_report
+from facereduce.jobs.photos.evaluate import evaluate
+from facereduce.jobs.photos.group import Group
+from facereduce.jobs.photos.match import Match
+from facereduce.jobs.photos.report.page import write_report
 
 PEOPLE = ["eileen-collins", "grace-hopper"]
 
@@ -115,14 +115,12 @@ run(Group("faces"), "faces", "groups", **here)
 """
 
 
-def test_outputs_of_the_first_release_open_match_and_rerun(weights, portraits, tmp_path, monkeypatch, capsys):
-    source = subprocess.run(["git", "archive", "4a92abc"], cwd=ROOT, capture_output=True)
-    need(source.returncode == 0, "the first release is not in this checkout's history")
-    (release := tmp_path / "release").mkdir()
-    subprocess.run(["tar", "-x"], input=source.stdout, cwd=release, check=True)
+def test_outputs_of_the_first_release_open_match_and_rerun(
+    first_release, weights, portraits, tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(SAMPLES, "gallery")
-    variables = {"PYTHONPATH": str(release / "src"), "FACEREDUCE_WEIGHTS": str(weights.path)}
+    variables = {"PYTHONPATH": str(first_release), "FACEREDUCE_WEIGHTS": str(weights.path)}
     subprocess.run([sys.executable, "-c", OLD_RUNS], env=os.environ | variables, check=True)
 
     with pytest.raises(FacereduceError, match="Pass that file with --weights"):

@@ -12,8 +12,8 @@ from tensors import BACKENDS, COMPILED, IN_TORCH
 
 from facereduce import FacereduceError, run
 from facereduce.jobs.faces import Faces
-from facereduce.jobs.group import Group
-from facereduce.jobs.match import Match
+from facereduce.jobs.photos.group import Group
+from facereduce.jobs.photos.match import Match
 from facereduce.models.catalogue import Wanted
 from facereduce.models.sample_crops import sample_crops
 

@@ -11,9 +11,9 @@ import pytest
 from support import HERE, ROOT, WordCount, cat, write
 
 from facereduce import FacereduceError, Job, Photos, Result, run
-from facereduce.cluster.fingerprint import fingerprint
-from facereduce.cluster.storage import Location
-from facereduce.cluster.workspace import read_record, write_record
+from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.output.fingerprint import fingerprint
+from facereduce.cluster.output.workspace import read_record, write_record
 
 
 class Spy(Job):
@@ -119,7 +119,7 @@ def test_fingerprints_are_the_same_in_every_process():
     code = """if True:
         import dataclasses, enum, functools, re, numpy
         from facereduce import Job
-        from facereduce.cluster.fingerprint import fingerprint
+        from facereduce.cluster.output.fingerprint import fingerprint
         Kind = enum.Enum("Kind", "a b c")
         @functools.cache
         def helper(word): return word in {"x", "y", "z"}

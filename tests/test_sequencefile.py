@@ -19,9 +19,9 @@ from facereduce.cluster.formats import lines
 from facereduce.cluster.formats.base import InputFile, Piece
 from facereduce.cluster.formats.codecs import CODECS
 from facereduce.cluster.formats.sequencefile import Reader, Writer
+from facereduce.cluster.formats.storage import Location
 from facereduce.cluster.formats.writables import BYTES, TEXT, read_vint, vint
-from facereduce.cluster.storage import Location
-from facereduce.jobs.pack import Pack
+from facereduce.jobs.photos.pack import Pack
 
 LAYOUTS = [(None, False)] + [(codec, in_blocks) for codec in CODECS for in_blocks in (False, True)]
 

@@ -8,11 +8,12 @@ import pytest
 from support import HERE, SAMPLES, WordCount, cat, write
 
 from facereduce import FacereduceError, Job, Result, run
-from facereduce.cluster import lock, storage
-from facereduce.cluster.storage import Location
+from facereduce.cluster.formats import storage
+from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.output import lock
 from facereduce.jobs.index.build import build_index
 from facereduce.jobs.index.search import Index
-from facereduce.jobs.pack import Pack
+from facereduce.jobs.photos.pack import Pack
 
 
 def test_input_shuffle_and_merged_output_on_s3(bucket):

@@ -14,8 +14,8 @@ import pytest
 from support import HERE, cat, need, write
 
 from facereduce import FacereduceError, run
-from facereduce.jobs.dedup import dedup_job
-from facereduce.jobs.wordcount import WordCount
+from facereduce.jobs.text.dedup import dedup_job
+from facereduce.jobs.text.wordcount import WordCount
 
 ORDERS = 'buyer,goods,note\n1,007,"a, b"\n2,7,"two\nlines"\n3,007,later\n'
 FIRSTS = 'buyer,goods,note\n1,007,"a, b"\n2,7,"two\nlines"\n'

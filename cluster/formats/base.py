@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from facereduce.cluster.storage import Entry, Location, printable
-from facereduce.cluster.tally import Tally
+from facereduce.cluster.formats.storage import Entry, Location, printable
+from facereduce.cluster.formats.tally import Tally
 
 BATCH_BYTES = 4 << 20
 

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from facereduce.cluster.errors import Damaged, TransientError
 from facereduce.cluster.formats import lines, sequencefile
 from facereduce.cluster.formats.base import BATCH_BYTES, InputFile, Piece, batched
+from facereduce.cluster.formats.storage import is_storage_failure, printable
+from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.writables import TEXT
-from facereduce.cluster.storage import is_storage_failure, printable
-from facereduce.cluster.tally import Tally
 
 HEAD_BYTES = 512
 MOST_TAR_PIECES = 16  # each has to walk the headers before it

@@ -57,7 +57,7 @@ class _Sample(NamedTuple):
         return (max(widths.values()) + widths.total()) / 2 / len(self.rows) if widths else 0
 
 
-def folded(name: str) -> str:
+def comparable_name(name: str) -> str:
     """Header names match whatever their case, Unicode form and spacing."""
     return re.sub(r"[\s_]+", " ", normalize("NFKC", name).casefold()).strip()
 
@@ -140,7 +140,7 @@ def _likeliest(file: InputFile, samples: dict[str, _Sample], header: bool, names
 
 
 def _has_names(row: list[str], names: Sequence[str]) -> bool:
-    return set(map(folded, names)) <= set(map(folded, row))
+    return set(map(comparable_name, names)) <= set(map(comparable_name, row))
 
 
 def _header_row(file: InputFile, rows: list[list[str]], names: Sequence[str]) -> int:

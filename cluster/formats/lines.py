@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.formats.base import BATCH_BYTES, InputFile, Piece
-from facereduce.cluster.storage import is_storage_failure
+from facereduce.cluster.formats.storage import is_storage_failure
 
 MAX_LINE_BYTES = 256 << 20
 COMPRESSED = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {b"BZh%d1AY&SY" % n: "bz2" for n in range(1, 10)}

@@ -11,8 +11,8 @@ from facereduce.cluster.formats import containers
 from facereduce.cluster.formats.base import Format, Piece, batched
 from facereduce.cluster.formats.containers import HEAD_BYTES, Kind
 from facereduce.cluster.formats.sequencefile import MAX_BYTES
-from facereduce.cluster.tally import Tally
-from facereduce.cluster.values import pairs_of, to_text
+from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.formats.values import pairs_of, to_text
 
 SCHEMA = pa.schema({"key": pa.string(), "value": pa.binary(), "source": pa.string()})
 _SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|jxl|mpo|png|gif|bmp|webp|avif|hei[cf]|hif|tiff?|jp2|p[bgp]m)", re.I)

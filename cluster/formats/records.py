@@ -8,7 +8,7 @@ from facereduce.cluster.formats import containers, lines
 from facereduce.cluster.formats.base import Format, Piece
 from facereduce.cluster.formats.containers import HEAD_BYTES, Kind
 from facereduce.cluster.formats.photos import Photos, is_photo
-from facereduce.cluster.tally import Tally
+from facereduce.cluster.formats.tally import Tally
 
 
 class Records(Format):

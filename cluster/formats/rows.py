@@ -13,11 +13,11 @@ from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.formats import containers, dialect, lines
 from facereduce.cluster.formats.base import InputFile, Piece
 from facereduce.cluster.formats.containers import Kind
-from facereduce.cluster.formats.dialect import Dialect, folded
+from facereduce.cluster.formats.dialect import Dialect, comparable_name
 from facereduce.cluster.formats.lines import Block
 from facereduce.cluster.formats.records import Records
-from facereduce.cluster.tally import Tally
-from facereduce.cluster.values import column_values, is_tagged, to_text
+from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.formats.values import column_values, is_tagged, to_text
 
 Column = str | int  # a header name, or a number from 1
 FIELDS = "fields"
@@ -111,7 +111,7 @@ class Rows(Records):
         return pa.table({FIELDS: pa.ListArray.from_arrays(offsets.astype(np.int32), values(places))})
 
     def _from_json(self, block: Block, tally: Tally) -> pa.Table:
-        rows, names = [], {folded(name): name for name in self.names}
+        rows, names = [], {comparable_name(name): name for name in self.names}
         spellings: dict[str, str] = {}
         if block.offset + block.starts[0] <= 3 and block.data.lstrip().startswith(b"["):
             raise FacereduceError(
@@ -130,7 +130,7 @@ class Rows(Records):
                 continue
             for name, _ in entries:
                 if name not in spellings:
-                    spellings[name] = names.setdefault(folded(name), name)
+                    spellings[name] = names.setdefault(comparable_name(name), name)
             rows.append({spellings[name]: _as_text(value) for name, value in entries})
         used = dict.fromkeys([*spellings.values(), *names.values()])
         table = pa.table({name: pa.array([row.get(name) for row in rows], pa.string()) for name in used})
@@ -161,7 +161,9 @@ def find_column(header: Sequence[str], column: Column, source: str) -> int:
     if isinstance(column, int):
         return column - 1
     matches = [number for number, name in enumerate(header) if name == column]
-    matches = matches or [number for number, name in enumerate(header) if folded(name) == folded(column)]
+    matches = matches or [
+        number for number, name in enumerate(header) if comparable_name(name) == comparable_name(column)
+    ]
     if len(matches) != 1:
         amount = "more than one" if matches else "no"
         raise FacereduceError(f"{source} has {amount} column {column!r}. Its columns are: {', '.join(header)}")

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from facereduce.cluster.formats import sequencefile, writables
 from facereduce.cluster.formats.codecs import CODECS
 from facereduce.cluster.formats.rows import text_columns
+from facereduce.cluster.formats.values import is_tagged, pairs_of, rows_of, to_json, to_text
 from facereduce.cluster.formats.writables import TEXT
-from facereduce.cluster.values import is_tagged, pairs_of, rows_of, to_json, to_text
 
 Writer = Callable[[BinaryIO, pa.Schema, Iterable[pa.Table]], None]
 ABOUT = b"facereduce"  # schema metadata: the format version, and what the job says of itself

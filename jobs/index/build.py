@@ -10,19 +10,19 @@ import pyarrow.compute as pc
 
 from facereduce.cluster.driver import run
 from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.formats.dialect import folded
+from facereduce.cluster.formats.dialect import comparable_name
+from facereduce.cluster.formats.inputs import Sources, list_inputs
 from facereduce.cluster.formats.records import Records
 from facereduce.cluster.formats.rows import Column
+from facereduce.cluster.formats.storage import Location
 from facereduce.cluster.formats.writers import Parquet
-from facereduce.cluster.inputs import Sources, list_inputs
 from facereduce.cluster.job import Job
+from facereduce.cluster.output.workspace import Workspace
 from facereduce.cluster.result import Result
-from facereduce.cluster.storage import Location
-from facereduce.cluster.workspace import Workspace
-from facereduce.jobs.face_rows import is_face_rows
 from facereduce.jobs.index import BLOCKS, FIELDS, SCHEMA, ids_key
 from facereduce.jobs.index.documents import ID, Documents, PhotoNames
 from facereduce.jobs.index.tokens import Token, Tokenizer, whole_name
+from facereduce.jobs.photos.face_rows import is_face_rows
 
 _SEEN = "\0seen\0"  # before each id, so that its repeats meet at one reducer
 
@@ -62,7 +62,7 @@ class BuildIndex(Job):
         rows = [{"key": BLOCKS, "lengths": [len(ids)]}, {"key": ids_key(block), "ids": ids.to_pylist()}]
         tables = [_filled({"key": pc.binary_join_element_wise(_SEEN, ids, "")}, block)]
         for name in batch.column_names[1:]:
-            column, field = batch[name].combine_chunks(), folded(name)
+            column, field = batch[name].combine_chunks(), comparable_name(name)
             if self.whole_names:
                 postings, lengths = _postings(column, lambda text: ([(whole_name(text), 0)], 1))
             else:

@@ -10,11 +10,11 @@ from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.formats import containers, lines
 from facereduce.cluster.formats.base import Format, InputFile, Piece, batched
 from facereduce.cluster.formats.containers import Kind
-from facereduce.cluster.formats.dialect import folded
+from facereduce.cluster.formats.dialect import comparable_name
 from facereduce.cluster.formats.photos import is_photo
 from facereduce.cluster.formats.rows import Column, Rows, find_column, is_json_lines
-from facereduce.cluster.tally import Tally
-from facereduce.jobs.face_rows import FaceRows, FlatFaces
+from facereduce.cluster.formats.tally import Tally
+from facereduce.jobs.photos.face_rows import FaceRows, FlatFaces
 
 ID = "\0id"
 _TEXT_FILES = pa.schema({ID: pa.string(), "content": pa.string()})
@@ -43,7 +43,7 @@ class Documents(Format):
             tables = self.rows.read(piece, tally)
         for table in filter(len, tables):
             names = table.column_names
-            if not self.id and "id" not in map(folded, names):
+            if not self.id and "id" not in map(comparable_name, names):
                 raise FacereduceError(f"{tally.source} has no column 'id'. Choose one with --id: {', '.join(names)}")
             number = find_column(names, self.id or "id", tally.source)
             fields = [find_column(names, name, tally.source) for name in self.fields]
@@ -57,10 +57,10 @@ class Documents(Format):
         """A text file is a table if its suffix or the options say so, or if it was named and has an id column."""
         if self.id or is_json_lines(file) or lines.content_suffix(file) in (".csv", ".tsv", ".tab"):
             return False
-        if containers.sniff(file) is not Kind.OTHER or set(map(folded, self.fields)) - {"content"}:
+        if containers.sniff(file) is not Kind.OTHER or set(map(comparable_name, self.fields)) - {"content"}:
             return False
         header = self.rows.dialect(file).header if file.named and not self.fields else None
-        return not (header and len(header) > 1 and "id" in map(folded, header))
+        return not (header and len(header) > 1 and "id" in map(comparable_name, header))
 
     def _texts(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[tuple[str, str]]:
         for piece in pieces:

@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.formats.dialect import folded
+from facereduce.cluster.formats.dialect import comparable_name
+from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.formats.values import rows_of
 from facereduce.cluster.result import Result
-from facereduce.cluster.shuffle import hash_partitions
-from facereduce.cluster.storage import Location
-from facereduce.cluster.values import rows_of
+from facereduce.cluster.shuffle.file import hash_partitions
 from facereduce.jobs.index import BLOCKS, FIELDS, SCHEMA, ids_key
 from facereduce.jobs.index.query import Query, Words, parse
 from facereduce.jobs.index.tokens import Token, Tokenizer, whole_name
@@ -66,7 +66,9 @@ class Index:
     def search(self, query: str, top: int | None = None) -> list[tuple[str, float]]:
         """Ids and scores, best first and then by id. `top` is 10 by default, and 0 or an index of photos gives all."""
         top = (0 if self._whole_names else 10) if top is None else top
-        parsed = parse(query, lambda name: folded(name) if folded(name) in self._mean_length else None)
+        parsed = parse(
+            query, lambda name: comparable_name(name) if comparable_name(name) in self._mean_length else None
+        )
         if (
             self._whole_names
             and ":" not in query

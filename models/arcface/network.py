@@ -9,8 +9,8 @@ import onnx
 import torch
 from torch import Tensor
 
-from facereduce.models.arcface import SIDE, checked_session
 from facereduce.models.arcface.in_torch import TorchGraph
+from facereduce.models.arcface.session import SIDE, checked_session
 from facereduce.models.devices import Backend, is_out_of_memory, padded_to_bucket
 from facereduce.models.files import UsersFile
 from facereduce.models.protocols import Network

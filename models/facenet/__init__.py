@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from facereduce.models.detections import Detections
-from facereduce.models.facenet.crops import face_windows
+from facereduce.models.facenet.crops import SIDE, face_windows
 from facereduce.models.files import ModelFile, PublishedFile
 from facereduce.models.protocols import Network
 from facereduce.models.thresholds import StrangerTable, Thresholds
@@ -16,7 +16,6 @@ from facereduce.models.thresholds import StrangerTable, Thresholds
 if TYPE_CHECKING:
     from facereduce.models.devices import Backend
 
-SIDE = 160
 VGGFACE2 = PublishedFile(
     "20180402-114759-vggface2.pt",
     111_898_327,
@@ -74,7 +73,7 @@ class FaceNet:
         )
 
     def windows(self, faces: Detections, photo_sizes: np.ndarray) -> np.ndarray:
-        return face_windows(faces, photo_sizes, SIDE)
+        return face_windows(faces, photo_sizes)
 
     def load(self, backend: "Backend") -> Network:
         from facereduce.models.facenet.precision import fastest_network

@@ -5,24 +5,23 @@ import numpy as np
 from facereduce.models import windows
 from facereduce.models.detections import Detections
 
+SIDE = 160
 MARGIN = 32  # pixels of the crop that lie outside the box; on LFW it removes a third of the errors
 MOST_TILT = np.radians(15)  # FaceNet copes with less, and landmarks are too noisy to improve on it
 
 
-def face_windows(faces: Detections, photo_sizes: np.ndarray, side: int) -> np.ndarray:
+def face_windows(faces: Detections, photo_sizes: np.ndarray) -> np.ndarray:
     """Unless a face is tilted, the same pixels as facenet-pytorch's `extract_face`."""
     angles = tilts(faces.landmarks)
     centres = (faces.boxes[:, :2] + faces.boxes[:, 2:]) / 2
     lies_sideways = np.abs(np.sin(angles)) > np.abs(np.cos(angles))
-    reach = np.where(lies_sideways[:, None], faces.sizes[:, ::-1], faces.sizes) * side / (side - MARGIN) / 2
+    reach = np.where(lies_sideways[:, None], faces.sizes[:, ::-1], faces.sizes) * SIDE / (SIDE - MARGIN) / 2
     levelled = windows.rotated(windows.of_boxes(np.hstack([centres - reach, centres + reach])), angles)
-    return np.where(
-        np.abs(angles[:, None, None]) > MOST_TILT, levelled, _upright_windows(faces.boxes, photo_sizes, side)
-    )
+    return np.where(np.abs(angles[:, None, None]) > MOST_TILT, levelled, _upright_windows(faces.boxes, photo_sizes))
 
 
-def _upright_windows(boxes: np.ndarray, photo_sizes: np.ndarray, side: int) -> np.ndarray:
-    spare = (boxes[:, 2:] - boxes[:, :2]) * MARGIN / (side - MARGIN) / 2
+def _upright_windows(boxes: np.ndarray, photo_sizes: np.ndarray) -> np.ndarray:
+    spare = (boxes[:, 2:] - boxes[:, :2]) * MARGIN / (SIDE - MARGIN) / 2
     start = np.clip(boxes[:, :2] - spare, 0, photo_sizes - 1).astype(int)
     stop = np.clip(boxes[:, 2:] + spare, start + 1, photo_sizes).astype(int)
     return windows.of_boxes(np.hstack([start, stop]))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from facereduce.models.devices import Backend, padded_to_bucket
-from facereduce.models.facenet import SIDE
+from facereduce.models.facenet.crops import SIDE
 from facereduce.models.facenet.network import load_folded, standardised, with_fused_relus
 from facereduce.models.files import ModelFile, cache_folder
 from facereduce.models.onnx_session import cpu_session

@@ -5,7 +5,7 @@ import torch
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 from torch import Tensor, fx, nn
 
-from facereduce.models.facenet import SIDE
+from facereduce.models.facenet.crops import SIDE
 
 Ranges = dict[fx.Node, tuple[float, float]]
 

@@ -1,8 +1,6 @@
 """MTCNN, as facenet-pytorch has it. Its weights come with that package."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from facereduce.models.protocols import Detect
@@ -31,11 +29,3 @@ class Mtcnn:
         from facereduce.models.mtcnn.in_torch import TorchNetworks
 
         return Cascade(TorchNetworks(backend.device), stopwatch)
-
-
-def weights_folder() -> Path:
-    # Found without importing the package, which would cost every worker a second for torchvision.
-    package = find_spec("facenet_pytorch")
-    if package is None or package.origin is None:
-        raise ModuleNotFoundError("facenet-pytorch is not installed")
-    return Path(package.origin).parent / "data"

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from facereduce.models.mtcnn import weights_folder
+from facereduce.models.mtcnn.weights import weights_folder
 
 CELL = 12  # P-Net judges windows of this many pixels,
 STRIDE = 2  # this far apart.

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from facereduce.cluster.driver import run
     from facereduce.cluster.errors import BadRecord, FacereduceError, TransientError
-    from facereduce.cluster.fold import mapreduce
     from facereduce.cluster.formats.photos import Photos
     from facereduce.cluster.formats.records import Records
     from facereduce.cluster.formats.rows import Rows
     from facereduce.cluster.job import Job
+    from facereduce.cluster.mapreduce import mapreduce
     from facereduce.cluster.result import Result
 
 __all__ = [
@@ -35,7 +35,7 @@ _HOMES = {
     "Result": "result",
     "Rows": "formats.rows",
     "TransientError": "errors",
-    "mapreduce": "fold",
+    "mapreduce": "mapreduce",
     "run": "driver",
 }
 

@@ -7,8 +7,8 @@ import sys
 import typer
 
 from facereduce.cli import general, photos, text
-from facereduce.cluster.entrypoint import enter_submitters_folder
 from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.launch.entrypoint import enter_submitters_folder
 
 app = typer.Typer(
     help="Find and name faces in millions of photos, deduplicate and index: MapReduce on Ray.",

@@ -36,7 +36,8 @@ def run(
     **engine: Any,
 ) -> None:
     """Run your own job."""
-    from facereduce.cluster import driver, job_file
+    from facereduce.cluster import driver
+    from facereduce.cluster.launch import job_file
 
     arguments = {name: _literal(text) for name, text in _assignments(set_).items()}
     driver.run(job_file.load_job(job, arguments), inputs, output, **engine)
@@ -50,8 +51,8 @@ def cat(
     ] = False,
 ) -> None:
     """Print any output or SequenceFile as JSON lines."""
+    from facereduce.cluster.formats.values import to_json
     from facereduce.cluster.result import Result
-    from facereduce.cluster.values import to_json
     from facereduce.jobs.cat import rows_at
 
     for path in paths:
@@ -72,6 +73,6 @@ def submit(
     ] = None,
 ) -> None:
     """Run a command on a Ray cluster. The token comes from RAY_AUTH_TOKEN or ~/.ray/auth_token."""
-    from facereduce.cluster import submit
+    from facereduce.cluster.launch import submit
 
     raise Exit(submit.submit(address, command, _assignments(env), detach))

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
-from facereduce.cluster.entrypoint import refuse_vanishing_output
+from facereduce.cluster.launch.entrypoint import refuse_vanishing_output
 
 
 def _size(text: str) -> int:

@@ -40,7 +40,7 @@ SkipCopies = Annotated[
 def _without_copies(duplicates: str | None) -> "Format | None":
     if not duplicates:
         return None
-    from facereduce.jobs.copies import WithoutCopies
+    from facereduce.jobs.photos.copies import WithoutCopies
 
     return WithoutCopies(duplicates)
 
@@ -60,7 +60,7 @@ def pack(
 ) -> None:
     """Pack photos into SequenceFile shards."""
     from facereduce import run
-    from facereduce.jobs.pack import Pack
+    from facereduce.jobs.photos.pack import Pack
 
     run(Pack(codec, blocks, shard_size, _without_copies(skip_copies)), inputs, output, **engine)
 
@@ -124,7 +124,7 @@ def match(
 ) -> None:
     """Name faces again from kept embeddings, reading no photo."""
     from facereduce import run
-    from facereduce.jobs.match import Match
+    from facereduce.jobs.photos.match import Match
 
     job = Match(
         results,
@@ -155,8 +155,8 @@ def group(
 ) -> None:
     """Gather unnamed faces into people."""
     from facereduce import run
-    from facereduce.jobs.group import Group
-    from facereduce.jobs.group_export import export_gallery
+    from facereduce.jobs.photos.group import Group
+    from facereduce.jobs.photos.group_export import export_gallery
 
     groups = run(Group(results, threshold), results, output, **engine)
     if export:
@@ -175,7 +175,7 @@ def evaluate(
     weights: Weights = None,
 ) -> None:
     """Measure error rates on your own photos. Prints JSON."""
-    from facereduce.jobs import evaluate
+    from facereduce.jobs.photos import evaluate
 
     print(
         json.dumps(
@@ -190,7 +190,7 @@ def models(
     fetch: Annotated[bool, Option("--fetch", help="Download those that are not here, for use offline.")] = False,
 ) -> None:
     """List the face models, with their licences."""
-    from facereduce.jobs.model_list import list_models
+    from facereduce.jobs.photos.model_list import list_models
 
     list_models(names or [], fetch)
 
@@ -204,7 +204,7 @@ def dedup_images(
     **engine: Any,
 ) -> None:
     """Find copies of photos. Nothing is deleted."""
-    from facereduce.jobs import dedup_images
+    from facereduce.jobs.photos import dedup_images
 
     dedup_images.dedup_images(inputs, output, near, **engine)
 
@@ -217,6 +217,6 @@ def report(
     duplicates: Annotated[str | None, Option(help="Output of `dedup-images`.")] = None,
 ) -> None:
     """Write one HTML page for looking at the results."""
-    from facereduce.jobs.report.page import write_report
+    from facereduce.jobs.photos.report.page import write_report
 
     write_report(results, output, groups, duplicates)

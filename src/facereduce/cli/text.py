@@ -35,7 +35,7 @@ def dedup(
 ) -> None:
     """Distinct lines, or distinct values of a column."""
     from facereduce import run
-    from facereduce.jobs.dedup import dedup_job
+    from facereduce.jobs.text.dedup import dedup_job
 
     job = dedup_job(inputs, _column(key), keep_first=bool(keep), header=header, delimiter=delimiter, encoding=encoding)
     run(job, inputs, output, **engine)
@@ -46,7 +46,7 @@ def dedup(
 def wordcount(inputs: Inputs, output: Output, encoding: Encoding = "utf-8", **engine: Any) -> None:
     """Count words, as Hadoop's example does."""
     from facereduce import run
-    from facereduce.jobs.wordcount import WordCount
+    from facereduce.jobs.text.wordcount import WordCount
 
     run(WordCount(encoding), inputs, output, **engine)
 

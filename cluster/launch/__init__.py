@@ -1,0 +1,1 @@
+"""Starting a job from a user's file, or on a cluster."""

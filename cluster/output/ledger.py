@@ -1,0 +1,216 @@
+"""The driver's durable account of which attempt won each task. Only the driver writes it."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.output.lock import exclusive
+from facereduce.cluster.output.workspace import ERRORS, STATE, Workspace, read_record, write_record
+
+FLUSH_SECONDS = 0.5
+_ATTEMPT_FILE = re.compile(r"(part|shuffle|errors)-\d{5,}-[0-9a-f]{12}\.[a-z]+")
+
+
+@dataclass(slots=True)
+class Commit:
+    """What a successful attempt made."""
+
+    phase: str
+    made_from: str  # names its input; it is reused while that is the same
+    files: dict[str, int] = field(default_factory=dict)  # name -> size
+    counters: dict[str, int] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    damage: list[str] = field(default_factory=list)
+
+    def file(self, role: str) -> str | None:
+        return next((name for name in self.files if name.startswith(role)), None)
+
+
+class Ledger:
+    def __init__(self, workspace: Workspace, may_write: Callable[[], None], private: bool) -> None:
+        self.workspace, self._may_write, self._private = workspace, may_write, private
+        self.run: dict[str, Any] = {}
+        self._commits: dict[tuple[str, str], Commit] = {}
+        self._unsaved: list[Commit] = []
+        self._flushed = 0.0
+        self._logs = workspace.state / "commits"
+
+    @classmethod
+    @contextmanager
+    def open(cls, output: Location, run: dict[str, Any], overwrite: bool, private: bool) -> Iterator["Ledger"]:
+        """`run` has the job's name and fingerprint, which an earlier run on this output must share."""
+        workspace = Workspace.of(output)
+        refuse_foreign_files(workspace, overwrite)
+        workspace.state.make_folder()
+        with exclusive(workspace.state, output) as may_write:
+            ledger = cls(workspace, may_write, private)
+            ledger._begin(run, overwrite)
+            try:
+                yield ledger
+            finally:
+                ledger.flush(force=True)
+
+    def _begin(self, run: dict[str, Any], overwrite: bool) -> None:
+        earlier = read_record(self.workspace.run_record)
+        logs = self._logs.files()
+        if earlier and not overwrite and (changes := _differences(earlier, run)):
+            if logs or self.workspace.manifest.stat():
+                raise FacereduceError(
+                    f"{self.workspace.output} holds results of {changes}. Use another output, or --overwrite."
+                )
+            earlier = None
+        self.workspace.staging.make_folder()
+        self._logs.make_folder()
+        if overwrite or not earlier:
+            self.unfinish()
+            if self.workspace.merges:
+                self.workspace.output.delete()
+            self.keep_only([])
+        else:
+            for log in sorted(logs):
+                for entry in (read_record(self._logs / log.name) or {}).get("commits", ()):
+                    commit = Commit(made_from=entry.pop("basis"), **entry)
+                    self._commits[commit.phase, commit.made_from] = commit
+            self.drop_broken()
+        self.run = (earlier or run) if not overwrite else run
+        self.record(token=os.urandom(6).hex())
+
+    def record(self, **entries: Any) -> None:
+        self._may_write()
+        self.run |= entries
+        write_record(self.workspace.run_record, self.run)
+
+    def commits(self, phase: str) -> list[Commit]:
+        return [commit for commit in self._commits.values() if commit.phase == phase]
+
+    def find(self, phase: str, made_from: str) -> Commit | None:
+        return self._commits.get((phase, made_from))
+
+    def add(self, commit: Commit) -> None:
+        self._commits[commit.phase, commit.made_from] = commit
+        self._unsaved.append(commit)
+
+    def flush(self, force: bool = False) -> None:
+        """Moves the newest winners' files into place and then records them, many at a time."""
+        if not self._unsaved or (not force and time.monotonic() - self._flushed < FLUSH_SECONDS):
+            return
+        commits, self._unsaved = self._unsaved, []
+        self._may_write()
+        self._each(self._publish, (name for commit in commits for name in commit.files))
+        for folder in {self.workspace.state, self.workspace.folder, self.workspace.output.parent}:
+            folder.sync()
+        self._write_log(commits)
+        self._flushed = time.monotonic()
+
+    def drop_broken(self) -> bool:
+        """Forgets commits whose files are missing or cut, and says whether there were any."""
+        sizes = {entry.name: entry.size for _, entry in self._stored()}
+        merged = self.workspace.output.stat() if self.workspace.merges else None
+        return self._forget(
+            lambda name, size: size != (merged and merged.size if name.startswith("merged-") else sizes.get(name))
+        )
+
+    def drop_file(self, lost: str) -> None:
+        self._forget(lambda name, _: name == lost)
+        self.workspace.home(lost).delete()
+
+    def unfinish(self) -> None:
+        self._may_write()
+        for location in self.workspace.folder / "_SUCCESS", self.workspace.manifest, self.workspace.folder / ERRORS:
+            location.delete()
+        if self._forget(lambda name, _: name.startswith("merged-")):
+            self.workspace.output.delete()  # a stale file must not pass for the result of a run that fails
+
+    def keep_only(self, commits: list[Commit], resumable: bool = True) -> None:
+        """Replaces the logs by one, and deletes every other file that an attempt wrote."""
+        self._may_write()
+        stale = [self._logs / entry.name for entry in self._logs.files()]
+        if commits and resumable:
+            self._write_log(commits)
+        self._each(Location.delete, stale)
+        self._commits = {(commit.phase, commit.made_from): commit for commit in commits}
+        kept = {name for commit in commits for name in commit.files}
+        stale = [folder / entry.name for folder, entry in self._stored() if entry.name not in kept]
+        stale += [self.workspace.staging / entry.name for entry in self.workspace.staging.files()]
+        self._each(Location.delete, stale)
+
+    def finish(self, manifest: dict[str, Any], error_files: list[str], success: bool) -> None:
+        self._may_write()
+        if error_files:
+            with (self.workspace.folder / ERRORS).create(self._private) as stream:
+                for name in error_files:
+                    with self.workspace.home(name).open() as errors:
+                        while chunk := errors.read(1 << 20):
+                            stream.write(chunk)
+        write_record(self.workspace.manifest, manifest)
+        if success:
+            (self.workspace.folder / "_SUCCESS").write(b"")
+
+    def _publish(self, name: str) -> None:
+        try:
+            (self.workspace.staging / name).move(self.workspace.home(name))
+        except FileNotFoundError:
+            return  # `drop_broken` notices
+
+    def _write_log(self, commits: list[Commit]) -> None:
+        entries = [{name: getattr(commit, name) for name in Commit.__slots__} for commit in commits]
+        for entry in entries:
+            entry["basis"] = entry.pop("made_from")  # its stored name
+        write_record(self._logs / f"{time.time_ns()}-{os.urandom(3).hex()}.json", {"commits": entries})
+
+    def _forget(self, is_lost: Callable[[str, int], bool]) -> bool:
+        lost = [key for key, commit in self._commits.items() if any(is_lost(*file) for file in commit.files.items())]
+        for key in lost:
+            del self._commits[key]
+        return bool(lost)
+
+    def _stored(self) -> Iterator[tuple[Location, Any]]:
+        for folder in self.workspace.folder, self.workspace.state:
+            yield from ((folder, e) for e in folder.files(recursive=False) if _ATTEMPT_FILE.fullmatch(e.name))
+
+    def _each(self, action: Callable[[Any], None], items: Iterable[Any]) -> None:
+        if not self.workspace.folder.root:
+            for item in items:
+                action(item)
+            return
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(action, items))
+
+
+def earlier_run(output: Location) -> dict[str, Any] | None:
+    """The record of the run whose results the output holds, if it holds any."""
+    workspace = Workspace.of(output)
+    earlier = read_record(workspace.run_record)
+    return earlier if earlier and (workspace.manifest.stat() or (workspace.state / "commits").files()) else None
+
+
+def refuse_foreign_files(workspace: Workspace, overwrite: bool) -> None:
+    output = workspace.output
+    if not workspace.merges and output.stat():
+        raise FacereduceError(f"{output} is a file, and the output would be a folder.")
+    if workspace.merges and output.is_folder():
+        raise FacereduceError(f"{output} is a folder, and its suffix asks for a single file.")
+    if workspace.run_record.stat():
+        return
+    if workspace.merges and output.stat():
+        raise FacereduceError(f"{output} exists, and no run of facereduce accounts for it. Move or delete it.")
+    if not workspace.merges and not overwrite and output.files(lambda name: name == STATE or name[0] == "."):
+        raise FacereduceError(
+            f"{output} holds files that facereduce did not write. Use another folder, or --overwrite to write "
+            "beside them."
+        )
+
+
+def _differences(earlier: dict[str, Any], run: dict[str, Any]) -> str:
+    if earlier["job"] != run["job"]:
+        return f"another job, {earlier['job']}"
+    changed = sorted({name for name, _ in earlier["fingerprint"].items() ^ run["fingerprint"].items()})
+    named = [{"input_format": "input options", "weights": "embedder or weights"}.get(name, name) for name in changed]
+    return f"a run with different {', '.join(named)}" if changed else ""

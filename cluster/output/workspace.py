@@ -1,0 +1,69 @@
+"""Where a run keeps its files, and the self-checking records among them. docs/formats.md draws the layout."""
+
+import json
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.formats.writers import BY_SUFFIX, FORMAT_VERSION
+
+STATE = "_facereduce"
+ERRORS = "_errors.jsonl"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    output: Location
+    folder: Location  # holds the parts: the output itself, or a folder beside a merged file
+
+    @classmethod
+    def of(cls, output: Location) -> "Workspace":
+        merged = output.suffix in BY_SUFFIX
+        return cls(output, output.parent / f"_{output.name}.work" if merged else output)
+
+    @property
+    def merges(self) -> bool:
+        return self.output != self.folder
+
+    @property
+    def state(self) -> Location:
+        return self.folder / STATE
+
+    @property
+    def staging(self) -> Location:
+        """Attempts write here only, so that one which wakes late cannot add to the output."""
+        return self.state / "staging"
+
+    @property
+    def run_record(self) -> Location:
+        return self.state / "run.json"
+
+    @property
+    def manifest(self) -> Location:
+        return self.state / "manifest.json"
+
+    def home(self, name: str) -> Location:
+        """Where a committed file belongs."""
+        if name.startswith("merged-"):
+            return self.output
+        return self.folder / name if name.startswith("part-") else self.state / name
+
+
+def write_record(location: Location, content: dict[str, Any]) -> None:
+    body = json.dumps(content).encode()
+    location.write(b'{"format": %d, "crc32": %d, "content":\n%b\n}\n' % (FORMAT_VERSION, zlib.crc32(body), body))
+
+
+def read_record(location: Location) -> dict[str, Any] | None:
+    """A record that is cut or changed counts as absent."""
+    try:
+        head, body, _ = location.read().split(b"\n", 2)
+        envelope = json.loads(head + b"null}")
+        version, checksum = envelope["format"], envelope["crc32"]
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+        return None
+    if version > FORMAT_VERSION:
+        raise FacereduceError(f"{location} has format {version}, from a later release. Upgrade facereduce.")
+    return json.loads(body) if zlib.crc32(body) == checksum else None

@@ -1,0 +1,88 @@
+"""What runs in a Ray worker. The job is unpickled and set up once, and stays for the next task."""
+
+import os
+import pickle
+import sys
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import ray
+
+from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.job import Job
+from facereduce.cluster.output.workspace import read_record
+from facereduce.cluster.tasks.attempt import Context, Outcome, Task, execute, fatal_hook
+
+
+@dataclass(frozen=True)
+class JobReferences:
+    """Sent with every task. The references inside are fetched only by a worker that has not met them."""
+
+    job: Any  # reference to the pickled job
+    context: Any  # reference to the phase's context, without its job
+    folder: str | None  # the driver's, where both are on one machine
+    import_path: list[str]
+
+
+_jobs: dict[tuple[str, bool], Job] = {}
+_contexts: dict[str, Context] = {}
+
+
+def perform(task: Task, name: str, references: JobReferences) -> Outcome:
+    if (phase := references.context.hex()) not in _contexts:
+        context = ray.get(references.context)
+        _check_storage(context)
+        _contexts.clear()
+        _contexts[phase] = context
+    context = _contexts[phase]
+    if (key := (references.job.hex(), task.needs_setup)) not in _jobs:
+        for other in [other for other in _jobs if other[0] != key[0]]:
+            del _jobs[other]
+        _jobs[key] = _unpack(references, context, task.needs_setup)
+    return execute(task, name, replace(context, job=_jobs[key]))
+
+
+# Ray's own retries are off: they rerun finished tasks, ignore their limit after an out-of-memory kill, and cannot
+# name a poison record.
+map_task = ray.remote(max_retries=0)(perform)
+
+
+@ray.remote(max_restarts=0)
+class Worker:
+    """Takes one task after another: partitions and then the merge, or maps on the one card that it was given."""
+
+    def greet(self) -> None:
+        """Returns once the actor has a process."""
+
+    def perform(self, task: Task, name: str, references: JobReferences) -> Outcome:
+        return perform(task, name, references)
+
+
+def _unpack(references: JobReferences, context: Context, set_up: bool) -> Job:
+    pa.set_cpu_count(1)
+    if references.folder:
+        os.chdir(references.folder)
+    sys.path += [path for path in references.import_path if path not in sys.path]
+    with fatal_hook(f"setup on {ray.util.get_node_ip_address()}", context.options):
+        job = pickle.loads(ray.get(references.job))
+        object.__setattr__(job, "gpu_index", _gpu_index())
+        if set_up:
+            job.setup()
+    return job
+
+
+def _gpu_index() -> int | None:
+    """Ray is told to leave CUDA_VISIBLE_DEVICES alone, since CUDA reads it only once and may have done so."""
+    if not (ids := ray.get_gpu_ids()):
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",").index(str(ids[0])) if visible else int(ids[0])
+
+
+def _check_storage(context: Context) -> None:
+    if context.workspace and (read_record(context.workspace.run_record) or {}).get("token") != context.token:
+        raise FacereduceError(
+            f"the worker on {ray.util.get_node_ip_address()} does not see {context.workspace.output} as the driver "
+            "does. On a cluster, input and output must be on shared storage, such as s3:// or a common mount."
+        )

@@ -1,0 +1,1 @@
+"""How rows get from maps to reducers, grouped and sorted by key."""

@@ -1,0 +1,230 @@
+"""The two ways in which records cross the shuffle.
+
+A job with per-record reduce hooks ships Python objects, pickled behind a sort key, so that any value arrives as
+it left. A job with batch hooks ships its Arrow tables as they are.
+"""
+
+import pickle
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.formats.base import BATCH_BYTES, batched
+from facereduce.cluster.formats.values import Pair, column_values, order_key, pairs_of, table_of
+from facereduce.cluster.job import defines
+from facereduce.cluster.shuffle.file import ShuffleWriter, hash_partitions
+from facereduce.cluster.shuffle.sorting import ORDER, key_starts, sorted_tables, with_order, without_order
+from facereduce.cluster.tasks.attempt import Context, fatal_hook
+
+Chunk: TypeAlias = pa.Table | list[Pair]
+Group = tuple[Any, Iterator[Any]]
+MOST_PARTITIONS = 65_536
+_PICKLED = pa.schema({ORDER: pa.binary(), "group": pa.binary()})
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return pickle.dumps(value, 5)
+    except (pickle.PicklingError, AttributeError):  # a class that was itself shipped by value
+        from ray import cloudpickle
+
+        return cloudpickle.dumps(value)
+
+
+def weight_of(items: list[Any]) -> int:
+    """Roughly the memory that the items take, judged from a sample."""
+    sample = items[:: len(items) // 32 + 1]
+    try:
+        return len(items) * (len(dumps(sample)) // max(1, len(sample)) + 64)
+    except TypeError as error:
+        raise FacereduceError(f"the job yielded a value that cannot be stored: {error}") from None
+
+
+def in_chunks(groups: Iterable[list[Pair]]) -> Iterator[list[Pair]]:
+    """Joins short lists of pairs until they weigh a few megabytes."""
+    chunk: list[Pair] = []
+    weight = weighed = 0
+    for pairs in groups:
+        chunk += pairs
+        if len(chunk) > weighed + min(weighed, 1024):
+            weight, weighed = weight + weight_of(chunk[weighed:]), len(chunk)
+            if weight >= BATCH_BYTES:
+                yield chunk
+                chunk, weight, weighed = [], 0, 0
+    if chunk:
+        yield chunk
+
+
+def as_table(chunk: Chunk) -> pa.Table:
+    return table_of(chunk) if isinstance(chunk, list) else chunk
+
+
+def grouping_for(context: Context) -> "ByObjects | ByColumns":
+    return (ByColumns if defines(context.job, "reduce_batch", "combine_batch") else ByObjects)(context)
+
+
+class _Grouping:
+    def __init__(self, context: Context) -> None:
+        self.job, self.options, self.partitions = context.job, context.options, context.partitions
+        self.memory = context.options.sort_memory
+        self.combines = defines(self.job, "combine", "combine_batch")
+
+    def own_partitions(self, keys: Iterable[Any]) -> np.ndarray:
+        with fatal_hook("partition", self.options):
+            chosen = np.array([self.job.partition(key, self.partitions) for key in keys])
+        if chosen.dtype.kind not in "iub" or chosen.min() < 0 or chosen.max() >= self.partitions:
+            raise FacereduceError(f"partition must return a whole number from 0 to {self.partitions - 1}")
+        return chosen
+
+    def call_for_each_key(self, hook: str, groups: Iterable[Group]) -> Iterator[list[Pair]]:
+        """Calls `combine` or `reduce` for each key, and passes its output on as it comes."""
+        call, key, pairs = getattr(self.job, hook), None, []
+        for key, values in groups:
+            try:
+                for new_key, value in call(key, values) or ():
+                    pairs.append((new_key, value))
+                    if len(pairs) >= 16:
+                        yield pairs
+                        pairs = []
+            except Exception:
+                with fatal_hook(f"{hook} of key {key!r:.200}", self.options):
+                    raise
+        yield pairs
+
+
+class ByObjects(_Grouping):
+    def shuffle(self, chunks: Iterable[Chunk], writer: ShuffleWriter) -> None:
+        groups: dict[Any, list[Any]] = defaultdict(list)
+        weight = 0
+        for chunk in chunks:
+            pairs = chunk if isinstance(chunk, list) else list(pairs_of(chunk))
+            weight += weight_of(pairs)
+            _gather(groups, pairs)
+            if weight >= self.memory:
+                self._spill(groups, writer)
+                weight = 0
+        self._spill(groups, writer)
+
+    def _spill(self, groups: dict[Any, list[Any]], writer: ShuffleWriter) -> None:
+        if self.combines:
+            pairs = list(
+                chain.from_iterable(self.call_for_each_key("combine", ((k, iter(v)) for k, v in groups.items())))
+            )
+            groups.clear()
+            _gather(groups, pairs)
+        keys, rows = [], []
+        for key, values in groups.items():
+            order = order_key(key)
+            # A hot key is cut into rows of moderate size, which is what lets the reducer stream it.
+            step = len(values) if len(values) < 8 else len(values) * (self.memory // 256) // weight_of(values) + 1
+            for at in range(0, len(values), step):
+                keys.append(key)
+                rows.append((order, dumps((key, values[at : at + step]))))
+        groups.clear()
+        if rows:
+            hashed = np.array([zlib.crc32(order) for order, _ in rows]) % self.partitions
+            chosen = self.own_partitions(keys) if defines(self.job, "partition") else hashed
+            writer.spill(pa.concat_tables(batched(rows, _PICKLED)), chosen)
+
+    def reduce(self, segments: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        def groups() -> Iterator[Group]:
+            rows = (row for table in sorted_tables(segments, self.memory) for row in pairs_of(table))
+            for _, same_key in groupby(rows, itemgetter(0)):
+                pieces = (pickle.loads(row[1]) for row in same_key)
+                key, first = next(pieces)
+                yield key, chain(first, chain.from_iterable(values for _, values in pieces))
+
+        return map(table_of, in_chunks(self.call_for_each_key("reduce", groups())))
+
+
+class ByColumns(_Grouping):
+    def shuffle(self, chunks: Iterable[Chunk], writer: ShuffleWriter) -> None:
+        held: list[pa.Table] = []
+        size, combining = 0, self.combines
+        for table in self._alike(map(as_table, chunks)):
+            if combining:
+                rows, table = len(table), self._combined(table)
+                combining = len(table) < 0.7 * rows  # with few repeats, the reducer does the same work but once
+            held.append(table)
+            if (size := size + table.nbytes) >= self.memory // 2:
+                self._spill(held, combining, writer)
+                size = 0
+        self._spill(held, combining, writer)
+
+    def _spill(self, held: list[pa.Table], combining: bool, writer: ShuffleWriter) -> None:
+        if not held:
+            return
+        table = self._combined(pa.concat_tables(held)) if combining and len(held) > 1 else pa.concat_tables(held)
+        held.clear()
+        if not len(table):
+            return
+        if defines(self.job, "partition"):
+            writer.spill(table, self.own_partitions(column_values(table, 0)))
+        else:
+            writer.spill(table, hash_partitions(with_order(table)[0].combine_chunks(), self.partitions))
+
+    def reduce(self, segments: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        def shrink(table: pa.Table) -> pa.Table:
+            return with_order(self._combined(without_order(table))) if self.combines else table
+
+        tables = sorted_tables(map(with_order, self._alike(segments)), self.memory, shrink)
+        if not defines(self.job, "reduce_batch"):
+            pairs = (pair for table in tables for pair in pairs_of(without_order(table)))
+            groups = ((key, map(itemgetter(1), same_key)) for key, same_key in groupby(pairs, itemgetter(0)))
+            yield from map(table_of, in_chunks(self.call_for_each_key("reduce", groups)))
+            return
+        for table in _whole_keys(tables):
+            with fatal_hook(f"reduce_batch from key {without_order(table)[0][0].as_py()!r:.200}", self.options):
+                reduced = self.job.reduce_batch(without_order(table))
+            yield reduced
+
+    def _combined(self, table: pa.Table) -> pa.Table:
+        with fatal_hook("combine", self.options):
+            combined = self.job.combine_batch(table)
+        if combined.schema.types != table.schema.types:
+            raise FacereduceError(
+                f"combine must keep the column types {table.schema.types}, not {combined.schema.types}"
+            )
+        return combined.rename_columns(table.column_names)
+
+    @staticmethod
+    def _alike(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        schema = None
+        for table in filter(len, tables):
+            schema = schema or table.schema
+            if table.schema != schema:
+                raise FacereduceError(
+                    "a job with batch reduce hooks must give all its map output one schema, but it gave "
+                    f"{list(schema)} and {list(table.schema)}"
+                )
+            yield table
+
+
+def _gather(groups: dict[Any, list[Any]], pairs: list[Pair]) -> None:
+    try:
+        for key, value in pairs:
+            groups[key].append(value)
+    except TypeError:
+        raise FacereduceError(f"a key must be hashable, such as a tuple, not {key!r:.80}") from None
+
+
+def _whole_keys(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Holds back each table's last key, which may go on in the next."""
+    held: list[pa.Table] = []
+    for table in tables:
+        if last := int(key_starts(table)[-1]):
+            yield pa.concat_tables([*held, table.slice(0, last)])
+            held = []
+        elif held and held[0][0][0] != table[0][0]:
+            yield pa.concat_tables(held)
+            held = []
+        held.append(table.slice(last))
+    if held:
+        yield pa.concat_tables(held)

@@ -1,0 +1,213 @@
+"""One try at a task, as the worker sees it: the job, the files that it writes, and its signs of life."""
+
+import json
+import os
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+
+from facereduce import cluster
+from facereduce.cluster.errors import FacereduceError, JobRaised, LostFile, TransientError
+from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.formats.tally import Rejection, Tally
+from facereduce.cluster.formats.values import common_schema, conformed
+from facereduce.cluster.formats.writers import ABOUT
+from facereduce.cluster.job import Job
+from facereduce.cluster.options import Options
+from facereduce.cluster.output.ledger import Commit
+from facereduce.cluster.output.workspace import Workspace
+from facereduce.cluster.result import read_part
+
+NOT_THE_RECORDS_FAULT = (FacereduceError, TransientError, LostFile, JobRaised)
+
+
+@dataclass
+class Context:
+    """What all the tasks of a phase share. It reaches each worker once."""
+
+    job: Job
+    options: Options
+    workspace: Workspace | None  # None when the output goes back to the driver, in memory
+    token: str = ""  # in the workspace's run record, for a worker that sees the driver's storage
+    about: str = "{}"
+    partitions: int = 0
+    upstream: Iterable[tuple[str, int]] = ()  # name and size of the previous phase's files, in order
+
+
+class Outcome(NamedTuple):
+    commit: Commit
+    first_rejection: Rejection | None
+    tables: list[pa.Table]
+    copied: int  # records whose rows came from an earlier run
+
+
+class Task:
+    phase: str
+    number: int
+    made_from: str
+    weight: int
+    needs_setup = True
+
+    def run(self, attempt: "Attempt") -> None:
+        raise NotImplementedError
+
+    def learn_from_crash(self, heartbeat: dict[str, Any]) -> bool:
+        """Called on the driver with the last heartbeat. True if the next attempt will know more than this one."""
+        return False
+
+
+def heartbeat_file(workspace: Workspace, attempt: str) -> Location:
+    return workspace.staging / f"heartbeat-{attempt}"
+
+
+def execute(task: Task, name: str, context: Context) -> Outcome:
+    began = time.perf_counter()
+    with ExitStack() as cleanup:
+        attempt = Attempt(name, context, cleanup)
+        task.run(attempt)
+        attempt.save_rejections()
+    tally = attempt.tally
+    tally.seconds[task.phase] += time.perf_counter() - began
+    seconds = {stage: round(spent, 4) for stage, spent in tally.seconds.items()}
+    commit = Commit(task.phase, task.made_from, attempt.files, dict(tally.counters), seconds, tally.damage)
+    return Outcome(commit, attempt.first_rejection, attempt.tables, attempt.copied)
+
+
+def user_traceback(error: BaseException) -> str:
+    """Without the engine's own frames."""
+    engine = Path(cluster.__file__).parent
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if not Path(frame.filename).is_relative_to(engine)]
+    return "".join(report.format()).rstrip()
+
+
+@contextmanager
+def fatal_hook(what: str, options: Options) -> Iterator[None]:
+    """For hooks whose failure would lose more than one record."""
+    try:
+        yield
+    except NOT_THE_RECORDS_FAULT:
+        raise
+    except Exception as error:
+        if options.local:
+            error.add_note(f"in {what}")
+            raise JobRaised from error
+        raise FacereduceError(f"{what} failed:\n{user_traceback(error)}") from None
+
+
+class Attempt:
+    def __init__(self, name: str, context: Context, cleanup: ExitStack) -> None:
+        self.name, self.context, self.job = name, context, context.job
+        self.tally = Tally()
+        object.__setattr__(self.job, "_tally", self.tally)  # the job may be a frozen dataclass
+        self.files: dict[str, int] = {}
+        self.tables: list[pa.Table] = []
+        self.first_rejection: Rejection | None = None
+        self.copied = 0
+        self._rejections: IO[bytes] = cleanup.enter_context(tempfile.SpooledTemporaryFile(1 << 20))  # noqa: SIM115
+        self._in_hand: list[int] | None = None
+        self._heartbeat_lock = threading.Lock()
+        self._beats = bool(context.workspace) and not context.options.local
+        if self._beats:
+            cleanup.enter_context(self._heartbeat())
+
+    @property
+    def workspace(self) -> Workspace:
+        assert self.context.workspace
+        return self.context.workspace
+
+    @contextmanager
+    def create(self, role: str, suffix: str) -> Iterator[BinaryIO]:
+        name = f"{role}-{self.name}{suffix}"
+        with (self.workspace.staging / name).create(self.job.private_output) as stream:
+            yield stream
+            self.files[name] = stream.tell()
+
+    def write_part(self, tables: Iterable[pa.Table]) -> None:
+        """Writes nothing if there are no rows. If the types change on the way, it starts over with wider ones."""
+        rest = (table for table in tables if len(table))
+        if self.context.workspace is None:
+            self.tables += rest
+            return
+        if (first := next(rest, None)) is None:
+            return
+        waiting: list[Iterable[pa.Table]] = [[first]]
+        schema = first.schema
+
+        def fitting(tables: Iterable[pa.Table], written: pa.Schema) -> Iterator[pa.Table]:
+            nonlocal schema
+            for table in tables:
+                schema = common_schema([written, table.schema])
+                if not all(a.equals(b, check_metadata=True) for a, b in zip(schema, written, strict=True)):
+                    waiting.append([table])
+                    return
+                self.tally.counters["records_out"] += len(table)
+                yield conformed(table, written)
+
+        while waiting:
+            tables, schema = chain(*waiting, rest), schema.with_metadata({ABOUT: self.context.about})
+            waiting.clear()
+            with self.create("part", self.job.part_format.suffix) as stream:
+                self.job.part_format(stream, schema, fitting(tables, schema))
+            if waiting:
+                name, size = self.files.popitem()
+                narrow = self.workspace.staging / f"narrow-{os.urandom(4).hex()}-{name}"
+                (self.workspace.staging / name).move(narrow)
+                waiting.insert(0, read_part(narrow, size))
+                self.tally.counters["records_out"] = 0
+
+    def take_rejections(self) -> list[Rejection]:
+        taken, self.tally.rejections = self.tally.rejections, []
+        self.log_rejections(taken)
+        return taken
+
+    def log_rejections(self, rejections: Iterable[Rejection]) -> None:
+        for rejection in rejections:
+            self.first_rejection = self.first_rejection or rejection
+            self._rejections.write(json.dumps(rejection._asdict()).encode() + b"\n")
+
+    def save_rejections(self) -> None:
+        self.take_rejections()
+        if self._rejections.tell() and self.context.workspace:
+            self._rejections.seek(0)
+            with self.create("errors", ".jsonl") as stream:
+                while chunk := self._rejections.read(1 << 20):
+                    stream.write(chunk)
+
+    def announce(self, records: range | None) -> None:
+        """Tells the driver which records to blame if the process dies now."""
+        self._in_hand = [records.start, records.stop] if records else None
+        if self._beats:
+            self._beat()
+
+    def _beat(self) -> None:
+        with self._heartbeat_lock:
+            heartbeat = json.dumps({"time": time.monotonic(), "in_hand": self._in_hand})
+            heartbeat_file(self.workspace, self.name).write(heartbeat.encode(), durable=False)
+
+    @contextmanager
+    def _heartbeat(self) -> Iterator[None]:
+        def keep_beating() -> None:
+            while not ended.wait(self.context.options.stall_seconds / 6):
+                with suppress(OSError):
+                    self._beat()
+
+        ended, thread = threading.Event(), threading.Thread(target=keep_beating, daemon=True)
+        self._beat()
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+            with suppress(OSError):
+                heartbeat_file(self.workspace, self.name).delete()

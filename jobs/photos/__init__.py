@@ -1,0 +1,1 @@
+"""The jobs around `faces`: packing, copies, galleries, groups and the report."""

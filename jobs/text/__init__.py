@@ -1,0 +1,1 @@
+"""The jobs on lines and tables."""
