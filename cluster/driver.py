@@ -14,7 +14,7 @@ from typing import Any
 from facereduce.cluster.engine import Engine
 from facereduce.cluster.errors import FacereduceError, LostFile
 from facereduce.cluster.formats.base import InputFile
-from facereduce.cluster.formats.inputs import Sources, list_inputs
+from facereduce.cluster.formats.inputs import Sources, list_inputs, refuse_failed_outputs
 from facereduce.cluster.formats.storage import Location, is_disk_full
 from facereduce.cluster.formats.writers import FORMAT_VERSION
 from facereduce.cluster.job import Job, is_keyed
@@ -40,6 +40,8 @@ def run(job: Job, inputs: Sources, output: "str | os.PathLike[str] | Location", 
         raise TypeError(f"run takes an instance of Job, not {job!r}")
     began, settings, output = time.monotonic(), Options(**options), Location.parse(output)
     files = list_inputs(inputs, job.input_format, output)
+    if not settings.allow_incomplete:
+        refuse_failed_outputs(files)
     job = copy.copy(job)
     if not settings.overwrite and (earlier := earlier_run(output)) and earlier["job"] == type(job).__name__:
         job.continue_from(earlier["about"])
@@ -49,6 +51,7 @@ def run(job: Job, inputs: Sources, output: "str | os.PathLike[str] | Location", 
             Ledger.open(output, identity, settings.overwrite, job.private_output) as ledger,
             closing(Engine(settings)) as engine,
         ):
+            ledger.take_input(files)
             driver = _Driver(job, files, ledger, engine)
             failure = driver.complete()
     except OSError as error:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from facereduce.cluster.formats.base import Format, InputFile
 from facereduce.cluster.formats.records import Records
-from facereduce.cluster.formats.tally import Rejection, Tally
+from facereduce.cluster.formats.tally import ENGINE_COUNTERS, Rejection, Tally
 from facereduce.cluster.formats.values import Pair, pairs_of, table_of
 from facereduce.cluster.formats.writers import Parquet, SequenceFile
 from facereduce.cluster.options import Options
@@ -78,7 +78,8 @@ class Job:
         raise NotImplementedError
 
     def increment(self, counter: str, amount: int = 1) -> None:
-        self._tally.counters[counter] += amount
+        """A name that the engine uses itself gets `job_` in front."""
+        self._tally.counters[f"job_{counter}" if counter in ENGINE_COUNTERS else counter] += amount
 
     def add_seconds(self, stage: str, seconds: float) -> None:
         self._tally.seconds[stage] += seconds

@@ -149,6 +149,7 @@ def test_unusable_gallery_photos_are_named_and_the_rest_kept(models, portraits, 
     pair.save(portraits / "pair.jpg")
     Image.new("RGB", (99, 99)).save(portraits / "blank.png")
     hopper.filter(ImageFilter.GaussianBlur(10)).save(portraits / "soft.jpg")
+    (portraits / "away.jpg").symlink_to("unmounted.jpg")
     write(portraits / "Zoë/broken.jpg", "")
     result = run(Faces(portraits), SAMPLES, tmp_path / "out", **HERE)
     assert [row["faces"][0]["name"] for row in result.rows()] == ["eileen-collins", "grace-hopper"]
@@ -159,6 +160,7 @@ def test_unusable_gallery_photos_are_named_and_the_rest_kept(models, portraits, 
             "pair.jpg is left out: none of its 2",
             "blank.png is left out: no face",
             "Zoë/broken.jpg",
+            "away.jpg is left out: it is a link",
             "soft.jpg is left out: its face is blurred",
         )
     )

@@ -72,9 +72,23 @@ def test_no_query_crashes(sports):
     chance = random.Random(0)
     for _ in range(400):
         words = chance.choices(
-            ["AND", "OR", "NOT", "(", ")", '"', "title:", "title:(", "is", "x:", "-", "\0", " ", " ", " "], k=7
+            ["AND", "OR", "NOT", "(", ")", '"', "title:", "title:(", "is", "1:", "-", "\0", " ", " ", " "], k=7
         )
-        assert set(ids(sports, "".join(words))) <= set("123")
+        try:
+            assert set(ids(sports, "".join(words))) <= set("123")
+        except FacereduceError as error:
+            assert "has no field" in str(error)
+
+
+@pytest.mark.parametrize("query", ["title:sport NOT yeer:2023", 'yeer:"2023"', "yeer:(2023 2024)"])
+def test_a_field_that_the_index_lacks_is_an_error(sports, query):
+    with pytest.raises(FacereduceError, match="no field 'yeer'. It has: content, title"):
+        sports.search(query)
+
+
+@pytest.mark.parametrize("query", ["cricket at 10:30", "cricket https://example.org/x", 'cricket "yeer:2023"'])
+def test_other_colons_are_text(sports, query):
+    assert ids(sports, query) == ids(sports, "cricket") != ""
 
 
 @pytest.mark.parametrize("name", ["in.csv", "in.txt", "in.jsonl", "in.parquet"])

@@ -18,6 +18,7 @@ class InputFile(NamedTuple):
     name: str
     size: int
     modified: int
+    problem: str = ""  # see `Entry`
     named: bool = False  # given by itself, not found in a folder
 
     @classmethod
@@ -34,7 +35,7 @@ class InputFile(NamedTuple):
 
     def stamp(self) -> str:
         """Changes when the file does."""
-        identity = f"{self.base}\0{self.id}\0{self.size}\0{self.modified}"
+        identity = f"{self.base}\0{self.id}\0{self.size}\0{self.modified}{self.problem}"
         return blake2b(identity.encode(), digest_size=8).hexdigest()
 
 

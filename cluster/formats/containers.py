@@ -4,7 +4,7 @@ import tarfile
 import zlib
 from collections.abc import Iterator
 from enum import Enum, auto
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -76,12 +76,17 @@ def sequence_tables(piece: Piece, tally: Tally, encoding: str = "utf-8") -> Iter
         yield from batched(decoded(), pa.schema({"key": header.key.arrow_type, "value": header.value.arrow_type}))
 
 
+def open_parquet(source: BinaryIO | str, buffer_size: int = 0) -> pq.ParquetFile:
+    # With pre-buffering, one of Arrow's threads may free the Python file while Python exits, which aborts the process.
+    return pq.ParquetFile(source, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True)
+
+
 def parquet_tables(piece: Piece, tally: Tally) -> Iterator[pa.Table]:
     """The row groups that start in the piece."""
     offset = 0
     with piece.file.location.open() as stream:
         try:
-            parquet = pq.ParquetFile(stream, buffer_size=1 << 20, page_checksum_verification=True)
+            parquet = open_parquet(stream, buffer_size=1 << 20)
             for number in range(parquet.num_row_groups):
                 group = parquet.metadata.row_group(number)
                 if group.num_rows and piece.start <= (offset := group.column(0).data_page_offset) < piece.end:

@@ -10,7 +10,7 @@ from facereduce.cluster.errors import FacereduceError
 from facereduce.cluster.formats import containers
 from facereduce.cluster.formats.base import Format, InputFile
 from facereduce.cluster.formats.storage import Location
-from facereduce.cluster.output.workspace import Workspace
+from facereduce.cluster.output.workspace import ATTEMPT_FILE, Workspace
 from facereduce.cluster.result import Result
 
 Source = str | os.PathLike[str] | Location | Result
@@ -23,25 +23,54 @@ def each_source(sources: Sources) -> Sequence[Source]:
 
 
 def list_inputs(sources: Sources, input_format: Format, output: Location | None = None) -> list[InputFile]:
-    """In the order given, and by name within a folder. A file that two sources name is listed once."""
-    own = Workspace.of(output) if output else None
+    """In the order given, and by name within a folder. A file that two sources name is listed once.
+
+    The output's own files are left out, by whatever path they are reached.
+    """
+    own = _OwnFiles(Workspace.of(output)) if output else None
     files: list[InputFile] = []
     seen: set[tuple[str, str]] = set()
     for source in (given := each_source(sources)):
         location = source.location if isinstance(source, Result) else Location.parse(source)
-        if own and isinstance(source, Result) and location.parent == own.state:
+        if own and isinstance(source, Result) and location.parent == own.workspace.state:
             files += source.parts()  # an earlier step of the same command
             continue
-        if own and (location == own.output or _is_inside(location.root, location.path, own.folder)):
+        if own and own.include(location):
             raise FacereduceError(f"{location} is both input and output.")
         for file in source.parts() if isinstance(source, Result) else _expand(location, input_format):
-            root, path = key = file.base.root, posixpath.join(file.base.path, file.name)
-            if key in seen or (own and (_is_inside(root, path, own.folder) or _is_inside(root, path, own.output))):
+            key = file.base.root, posixpath.join(file.base.path, file.name)
+            if key in seen or (own and own.include_file(file)):
                 continue
             if len(given) > 1:
                 seen.add(key)
             files.append(file)
     return files
+
+
+def refuse_failed_outputs(files: list[InputFile]) -> None:
+    outputs = {file.location for file in files if file.named}
+    outputs |= {file.location.parent for file in files if ATTEMPT_FILE.fullmatch(posixpath.basename(file.name))}
+    for output in outputs:
+        if (workspace := Workspace.of(output)).run_record.stat() and not workspace.success.stat():
+            raise FacereduceError(
+                f"{output} is incomplete, since the run that wrote it failed. Mend that and run it again, or take "
+                "what there is with --allow-incomplete."
+            )
+
+
+class _OwnFiles:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self._real = workspace, (workspace.output.real(), workspace.folder.real())
+        entries = filter(None, [*workspace.folder.files(), workspace.output.stat()])
+        self._sizes_and_times = {(entry.size, entry.modified) for entry in entries}
+
+    def include(self, location: Location) -> bool:
+        real = location.real()
+        return any(_is_inside(real.root, real.path, own) for own in self._real)
+
+    def include_file(self, file: InputFile) -> bool:
+        """Resolving the links of a million paths would be slow, and a link has its target's size and time."""
+        return (file.size, file.modified) in self._sizes_and_times and self.include(file.location)
 
 
 def _is_inside(root: str, path: str, folder: Location) -> bool:
@@ -55,15 +84,27 @@ def _expand(location: Location, input_format: Format) -> Iterator[InputFile]:
         # People add and remove shards by hand, so their folder is listed. Other results follow their manifest.
         result = Result(location) if Result.exists(location) else None
         yield from result.parts() if result and not result.holds_shards else _listed(location, input_format, ["*"])
-    elif wildcard := _WILDCARD.search(location.path):
-        base = Location(location.root, posixpath.dirname(location.path[: wildcard.start()]))
+    elif base := _folder_above_wildcards(location):
         yield from _listed(base, input_format, location.path[len(base.path) :].strip("/").split("/"), location)
     else:
         raise FacereduceError(f"{location} does not exist.")
 
 
+def _folder_above_wildcards(glob: Location) -> Location | None:
+    """A name such as `[2019] trip` is no pattern if there is a folder of that name."""
+    parts = glob.path.split("/")
+    for depth, part in enumerate(parts):
+        if _WILDCARD.search(part) and not Location(glob.root, "/".join(parts[: depth + 1])).is_folder():
+            return Location(glob.root, "/".join(parts[:depth]) or "/")
+    return None
+
+
 def _listed(base: Location, input_format: Format, pattern: list[str], glob: Location | None = None) -> list[InputFile]:
-    entries = sorted(e for e in base.files(input_format.skips) if not glob or _matches(e.name.split("/"), pattern))
+    entries = sorted(
+        entry
+        for entry in base.files(input_format.skips)
+        if not glob or _matches(entry.name.split("/"), pattern, may_hold_more=bool(entry.problem))
+    )
     if not entries:
         raise FacereduceError(f"no file matches {glob}." if glob else f"{base} holds no input files.")
     # Of a MapFile's two SequenceFiles, only `data` has records.
@@ -72,10 +113,10 @@ def _listed(base: Location, input_format: Format, pattern: list[str], glob: Loca
     return [f for f in files if f.name not in indexes or containers.sniff(f) is not containers.Kind.SEQUENCE]
 
 
-def _matches(parts: list[str], pattern: list[str]) -> bool:
-    """A pattern that matches a folder takes all that is in it."""
+def _matches(parts: list[str], pattern: list[str], may_hold_more: bool) -> bool:
+    """A pattern that matches a folder takes all that is in it. So may one that goes on below a locked folder."""
     if not pattern or not parts:
-        return not pattern
+        return not pattern or may_hold_more
     if pattern[0] == "**":
-        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
-    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+        return _matches(parts, pattern[1:], may_hold_more) or _matches(parts[1:], pattern, may_hold_more)
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:], may_hold_more)

@@ -64,6 +64,7 @@ class Photos(Format):
         except PermissionError:
             if not is_photo(piece.file.name, b""):
                 raise
+            tally.try_again = True
             tally.reject_unread(piece.file.id, "permission to read the file is denied")
 
     def _contents(self, piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes | None]]:

@@ -85,6 +85,7 @@ class Entry(NamedTuple):
     name: str  # relative to the folder that was listed
     size: int
     modified: int  # nanoseconds
+    problem: str = ""  # why it cannot be read, if it is a dangling link, a locked folder or the like
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +127,10 @@ class Location:
     def parent(self) -> "Location":
         return Location(self.root, posixpath.dirname(self.path))
 
+    def real(self) -> "Location":
+        """With no links in its path."""
+        return self if self.root else Location("", os.path.realpath(self.path))
+
     @property
     def _fs(self) -> fs.FileSystem:
         return _file_system(self.root)[0]
@@ -149,7 +154,10 @@ class Location:
 
     @_retried
     def files(self, skip: Callable[[str], bool] = lambda name: False, recursive: bool = True) -> list[Entry]:
-        """The files below this folder, less those with a skipped name anywhere in their path."""
+        """The files below this folder, less those with a skipped name anywhere in their path.
+
+        What might be or hold a file, and cannot be looked at, has an entry with a `problem`.
+        """
         if not self.root:
             return list(_walk(self.path, "", skip, recursive, frozenset())) if self.is_folder() else []
         infos = self._fs.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive))
@@ -252,9 +260,19 @@ def _walk(
         for child in children:
             if skip(child.name):
                 continue
-            if child.is_file():
-                with suppress(FileNotFoundError):
+            try:
+                if child.is_file():
                     status = child.stat()
                     yield Entry(prefix + child.name, status.st_size, status.st_mtime_ns)
-            elif recursive and child.is_dir():
-                yield from _walk(child.path, f"{prefix}{child.name}/", skip, True, ancestors | {real})
+                elif child.is_dir():
+                    yield from (
+                        _walk(child.path, f"{prefix}{child.name}/", skip, True, ancestors | {real}) if recursive else ()
+                    )
+                elif child.is_symlink() and not os.path.exists(child.path):
+                    yield Entry(prefix + child.name, 0, 0, "it is a link to something that is not there")
+            except FileNotFoundError:
+                pass  # it was deleted just now
+            except OSError as error:
+                if error.errno not in (errno.EACCES, errno.EPERM, errno.ELOOP):
+                    raise
+                yield Entry(prefix + child.name, 0, 0, f"it cannot be opened: {error.strerror}")

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from facereduce.cluster.formats.values import to_text
 
+ACCOUNTS = ("records_in", "records_done", "errors", "records_out")
+ENGINE_COUNTERS = (*ACCOUNTS, "files_skipped", "empty_rows")
+
 
 class Rejection(NamedTuple):
     key: str
@@ -19,6 +22,7 @@ class Tally:
         self.seconds: dict[str, float] = defaultdict(float)
         self.rejections: list[Rejection] = []  # since the attempt last took them
         self.damage: list[str] = []
+        self.try_again = False  # some record failed for want of memory or permission, which may pass
         self.source = ""  # the file being read
 
     def reject(self, key: Any, reason: str, source: str | None = None, traceback: str | None = None) -> None:

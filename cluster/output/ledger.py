@@ -1,21 +1,24 @@
 """The driver's durable account of which attempt won each task. Only the driver writes it."""
 
 import os
-import re
 import time
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.formats.base import InputFile
 from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.output import guards
 from facereduce.cluster.output.lock import exclusive
-from facereduce.cluster.output.workspace import ERRORS, STATE, Workspace, read_record, write_record
+from facereduce.cluster.output.workspace import ATTEMPT_FILE, ERRORS, Workspace, read_record, write_record
 
 FLUSH_SECONDS = 0.5
-_ATTEMPT_FILE = re.compile(r"(part|shuffle|errors)-\d{5,}-[0-9a-f]{12}\.[a-z]+")
 
 
 @dataclass(slots=True)
@@ -28,6 +31,8 @@ class Commit:
     counters: dict[str, int] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     damage: list[str] = field(default_factory=list)
+    try_again: bool = False  # the machine was at fault for some of its errors, so a rerun does it again
+    crc32: int | None = None  # of a merged file
 
     def file(self, role: str) -> str | None:
         return next((name for name in self.files if name.startswith(role)), None)
@@ -47,7 +52,7 @@ class Ledger:
     def open(cls, output: Location, run: dict[str, Any], overwrite: bool, private: bool) -> Iterator["Ledger"]:
         """`run` has the job's name and fingerprint, which an earlier run on this output must share."""
         workspace = Workspace.of(output)
-        refuse_foreign_files(workspace, overwrite)
+        guards.refuse_foreign_files(workspace, overwrite)
         workspace.state.make_folder()
         with exclusive(workspace.state, output) as may_write:
             ledger = cls(workspace, may_write, private)
@@ -69,6 +74,9 @@ class Ledger:
         self.workspace.staging.make_folder()
         self._logs.make_folder()
         if overwrite or not earlier:
+            if self.workspace.merges and not overwrite:
+                guards.refuse_changed_file(self.workspace.output, None)
+            self.workspace.input_record.delete()
             self.unfinish()
             if self.workspace.merges:
                 self.workspace.output.delete()
@@ -78,6 +86,10 @@ class Ledger:
                 for entry in (read_record(self._logs / log.name) or {}).get("commits", ()):
                     commit = Commit(made_from=entry.pop("basis"), **entry)
                     self._commits[commit.phase, commit.made_from] = commit
+            for commit in self.commits("merge"):  # format 1 has only this to know its merged file by
+                earlier.setdefault("merged", {"size": max(commit.files.values()), "crc32": None})
+            if self.workspace.merges:
+                guards.refuse_changed_file(self.workspace.output, earlier.get("merged"))
             self.drop_broken()
         self.run = (earlier or run) if not overwrite else run
         self.record(token=os.urandom(6).hex())
@@ -86,6 +98,16 @@ class Ledger:
         self._may_write()
         self.run |= entries
         write_record(self.workspace.run_record, self.run)
+
+    def take_input(self, files: list[InputFile]) -> None:
+        """Refuses it if much of what the results were made from is missing."""
+        now, record = guards.input_ids(files), read_record(self.workspace.input_record)
+        earlier = np.frombuffer(b64decode(record["paths"] if record else ""), "<u8")
+        if self._commits:
+            guards.refuse_losing_input(self.workspace.output, earlier, now)
+        if not np.array_equal(earlier, now):
+            self._may_write()
+            write_record(self.workspace.input_record, {"paths": b64encode(now.tobytes()).decode()})
 
     def commits(self, phase: str) -> list[Commit]:
         return [commit for commit in self._commits.values() if commit.phase == phase]
@@ -103,6 +125,9 @@ class Ledger:
             return
         commits, self._unsaved = self._unsaved, []
         self._may_write()
+        for commit in commits:
+            if name := commit.file("merged"):
+                self._claim_merged_file(name, commit)
         self._each(self._publish, (name for commit in commits for name in commit.files))
         for folder in {self.workspace.state, self.workspace.folder, self.workspace.output.parent}:
             folder.sync()
@@ -123,7 +148,7 @@ class Ledger:
 
     def unfinish(self) -> None:
         self._may_write()
-        for location in self.workspace.folder / "_SUCCESS", self.workspace.manifest, self.workspace.folder / ERRORS:
+        for location in self.workspace.success, self.workspace.manifest, self.workspace.folder / ERRORS:
             location.delete()
         if self._forget(lambda name, _: name.startswith("merged-")):
             self.workspace.output.delete()  # a stale file must not pass for the result of a run that fails
@@ -151,7 +176,13 @@ class Ledger:
                             stream.write(chunk)
         write_record(self.workspace.manifest, manifest)
         if success:
-            (self.workspace.folder / "_SUCCESS").write(b"")
+            self.workspace.success.write(b"")
+
+    def _claim_merged_file(self, name: str, commit: Commit) -> None:
+        """Recorded before the move, so that a driver which dies just after it still knows the file for its own."""
+        guards.refuse_changed_file(self.workspace.output, self.run.get("merged"))  # one may have appeared meanwhile
+        staged = (self.workspace.staging / name).stat()
+        self.record(merged={"size": commit.files[name], "modified": staged and staged.modified, "crc32": commit.crc32})
 
     def _publish(self, name: str) -> None:
         try:
@@ -173,7 +204,7 @@ class Ledger:
 
     def _stored(self) -> Iterator[tuple[Location, Any]]:
         for folder in self.workspace.folder, self.workspace.state:
-            yield from ((folder, e) for e in folder.files(recursive=False) if _ATTEMPT_FILE.fullmatch(e.name))
+            yield from ((folder, e) for e in folder.files(recursive=False) if ATTEMPT_FILE.fullmatch(e.name))
 
     def _each(self, action: Callable[[Any], None], items: Iterable[Any]) -> None:
         if not self.workspace.folder.root:
@@ -189,23 +220,6 @@ def earlier_run(output: Location) -> dict[str, Any] | None:
     workspace = Workspace.of(output)
     earlier = read_record(workspace.run_record)
     return earlier if earlier and (workspace.manifest.stat() or (workspace.state / "commits").files()) else None
-
-
-def refuse_foreign_files(workspace: Workspace, overwrite: bool) -> None:
-    output = workspace.output
-    if not workspace.merges and output.stat():
-        raise FacereduceError(f"{output} is a file, and the output would be a folder.")
-    if workspace.merges and output.is_folder():
-        raise FacereduceError(f"{output} is a folder, and its suffix asks for a single file.")
-    if workspace.run_record.stat():
-        return
-    if workspace.merges and output.stat():
-        raise FacereduceError(f"{output} exists, and no run of facereduce accounts for it. Move or delete it.")
-    if not workspace.merges and not overwrite and output.files(lambda name: name == STATE or name[0] == "."):
-        raise FacereduceError(
-            f"{output} holds files that facereduce did not write. Use another folder, or --overwrite to write "
-            "beside them."
-        )
 
 
 def _differences(earlier: dict[str, Any], run: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """Where a run keeps its files, and the self-checking records among them. docs/formats.md draws the layout."""
 
 import json
+import re
 import zlib
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from facereduce.cluster.formats.writers import BY_SUFFIX, FORMAT_VERSION
 
 STATE = "_facereduce"
 ERRORS = "_errors.jsonl"
+ATTEMPT_FILE = re.compile(r"(part|shuffle|errors)-\d{5,}-[0-9a-f]{12}\.[a-z]+")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,14 @@ class Workspace:
     @property
     def manifest(self) -> Location:
         return self.state / "manifest.json"
+
+    @property
+    def input_record(self) -> Location:
+        return self.state / "inputs.json"
+
+    @property
+    def success(self) -> Location:
+        return self.folder / "_SUCCESS"
 
     def home(self, name: str) -> Location:
         """Where a committed file belongs."""

@@ -7,10 +7,10 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any
 
+from facereduce.cluster.formats.tally import ACCOUNTS
 from facereduce.cluster.result import Result
 
 LINE_SECONDS = 10
-_ENGINE_COUNTERS = ("records_in", "records_done", "errors", "records_out")
 
 
 class Progress:
@@ -65,9 +65,7 @@ def summary(result: Result, reused: int, seconds: float) -> str:
         f"{result.job}: {counters['records_in']:,} records in, {done}, {counters['errors']:,} errors, "
         f"{counters['records_out']:,} rows in {result.location}, {seconds:.1f} s"
     ]
-    if own := [
-        f"{name.replace('_', ' ')} {count:,}" for name, count in counters.items() if name not in _ENGINE_COUNTERS
-    ]:
+    if own := [f"{name.replace('_', ' ')} {count:,}" for name, count in counters.items() if name not in ACCOUNTS]:
         lines.append("  " + ", ".join(own))
     errors = list(islice(result.errors(), 5))
     lines += [f"  {error['source']}: {error['key']}: {error['reason']}" for error in errors]

@@ -78,7 +78,16 @@ def execute(task: Task, name: str, context: Context) -> Outcome:
     tally = attempt.tally
     tally.seconds[task.phase] += time.perf_counter() - began
     seconds = {stage: round(spent, 4) for stage, spent in tally.seconds.items()}
-    commit = Commit(task.phase, task.made_from, attempt.files, dict(tally.counters), seconds, tally.damage)
+    commit = Commit(
+        task.phase,
+        task.made_from,
+        attempt.files,
+        dict(tally.counters),
+        seconds,
+        tally.damage,
+        tally.try_again,
+        attempt.crc32,
+    )
     return Outcome(commit, attempt.first_rejection, attempt.tables, attempt.copied)
 
 
@@ -113,6 +122,7 @@ class Attempt:
         self.tables: list[pa.Table] = []
         self.first_rejection: Rejection | None = None
         self.copied = 0
+        self.crc32: int | None = None  # of a merged file
         self._rejections: IO[bytes] = cleanup.enter_context(tempfile.SpooledTemporaryFile(1 << 20))  # noqa: SIM115
         self._in_hand: list[int] | None = None
         self._heartbeat_lock = threading.Lock()

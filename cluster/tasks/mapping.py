@@ -85,13 +85,20 @@ class _Mapper:
                 yield chunk
 
     def _mapped(self, pieces: Iterable[Piece]) -> Iterator[Chunk]:
-        for batch in self._job.input_format.batches(pieces, self._tally):
+        for batch in self._job.input_format.batches(self._readable(pieces), self._tally):
             self._tally.counters["records_in"] += len(batch)
             for records in self._portions(range(self._position, self._position + len(batch))):
                 yield from self._map_portion(batch.slice(records.start - self._position, len(records)), records)
             self._position += len(batch)
             yield from self._rows_for_errors()
         yield from self._rows_for_errors()
+
+    def _readable(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        for piece in pieces:
+            if piece.file.problem:
+                self._tally.reject_unread(piece.file.id, piece.file.problem, str(piece.file.location))
+            else:
+                yield piece
 
     def _portions(self, records: range) -> Iterator[range]:
         edges = {records.start, records.stop}
@@ -161,6 +168,7 @@ class _Mapper:
         if self._options.local and self._options.max_errors is None:
             error.add_note(record)
             raise JobRaised from error
+        self._tally.try_again |= isinstance(error, MemoryError | PermissionError)
         trace = f"{user_traceback(error)}\n{record}"
         self._exceptions += 1
         if self._exceptions == MOST_OPENING_EXCEPTIONS and not self._mapped_any:

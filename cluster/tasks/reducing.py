@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import BinaryIO, cast
 
 import pyarrow as pa
 
 from facereduce.cluster.errors import TransientError
 from facereduce.cluster.formats import writers
+from facereduce.cluster.output.guards import ChecksumWriter
 from facereduce.cluster.result import merged_parts
 from facereduce.cluster.shuffle.file import read_partition
 from facereduce.cluster.shuffle.grouping import grouping_for
@@ -54,7 +56,9 @@ class MergeTask(Task):
         schema = first.schema.with_metadata({writers.ABOUT: attempt.context.about})
         write = job.part_format if job.part_format.suffix == suffix else writers.BY_SUFFIX[suffix]
         with attempt.create("merged", suffix) as stream:
-            write(stream, schema, filter(len, chain([first], exported)))
+            checked = ChecksumWriter(stream)
+            write(cast(BinaryIO, checked), schema, filter(len, chain([first], exported)))
+            attempt.crc32 = checked.crc32
 
     def __str__(self) -> str:
         return "merging the parts"

@@ -40,7 +40,8 @@ class Plan:
         self._whole = bytearray(len(files))
         places = {stamp: place for place, stamp in enumerate(self._stamps)} if commits else {}
         for commit in reversed(commits):
-            self._claim(commit, places)
+            if not commit.try_again:
+                self._claim(commit, places)
         self.weight = sum(gap.end - gap.start + FILE_COST for gap in self._gaps())
 
     def _claim(self, commit: Commit, places: dict[str, int]) -> None:

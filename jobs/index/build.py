@@ -39,7 +39,7 @@ def build_index(
 ) -> Result:
     if Workspace.of(Location.parse(output)).merges:
         raise FacereduceError(f"an index is a folder, so {output} must not end in a file's suffix.")
-    files = list_inputs(inputs, Records(), Location.parse(output))
+    files = [file for file in list_inputs(inputs, Records(), Location.parse(output)) if not file.problem]
     of_photos = bool(files) and not id and not fields and is_face_rows(files[0])
     job = BuildIndex(PhotoNames() if of_photos else Documents(id, fields, delimiter, encoding), stem)
     return run(job, inputs, output, **options)

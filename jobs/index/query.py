@@ -1,10 +1,11 @@
-"""The query language. Any text is a query: what does not parse as an operator is words."""
+"""The query language. What does not parse as an operator or a field is words."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.formats.dialect import comparable_name
 
 MOST_TOKENS = 2000
 MOST_DEPTH = 100
@@ -27,27 +28,32 @@ class Operation:
 Query = Words | Operation
 
 
-def parse(text: str, field_named: Callable[[str], str | None]) -> Query:
+def parse(text: str, fields: Collection[str]) -> Query:
     """NOT binds tightest, then AND, then OR, which is also what a space means."""
+
+    def is_field(name: str) -> bool:
+        """Or is meant for one, as the 10 of 10:30 is not."""
+        return comparable_name(name) in fields or (name[:1].isalpha() and ":" not in name)
+
+    def field_named(name: str) -> str:
+        if comparable_name(name) not in fields:
+            raise FacereduceError(
+                f"the index has no field {name!r}. It has: {', '.join(fields) or 'none'}. To search for text that "
+                "holds a colon, put it in quotes."
+            )
+        return comparable_name(name)
+
     tokens: list[Words | str] = []
     for match in _TOKEN.finditer(text):
-        field = field_named(match["field"]) if match["field"] else None
+        text_of_match = match["phrase"] or match["word"] or ""
         if match[0] in ("(", ")", "AND", "OR", "NOT"):
             tokens.append(match[0])
-        elif (
-            match["word"]
-            and match["word"][-1] == ":"
-            and text.startswith("(", match.end())
-            and field_named(match[0][:-1])
-        ):
+        elif match["word"] and match[0].endswith(":") and text.startswith("(", match.end()) and is_field(match[0][:-1]):
             tokens.append(match[0])  # field:(...)
-        elif match["field"] and not field:
-            tokens += [
-                Words(None, match["field"], False),
-                Words(None, match["phrase"] or match["word"] or "", not match["word"]),
-            ]
+        elif match["field"] and (not is_field(match["field"]) or text_of_match.startswith("//")):
+            tokens += [Words(None, match["field"], False), Words(None, text_of_match, not match["word"])]
         else:
-            tokens.append(Words(field, match["phrase"] or match["word"] or "", not match["word"]))
+            tokens.append(Words(match["field"] and field_named(match["field"]), text_of_match, not match["word"]))
     if len(tokens) > MOST_TOKENS:
         raise FacereduceError(f"the query has more than {MOST_TOKENS:,} words.")
     tokens.reverse()

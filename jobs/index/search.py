@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.formats.dialect import comparable_name
+from facereduce.cluster.formats.containers import open_parquet
 from facereduce.cluster.formats.storage import Location
 from facereduce.cluster.formats.values import rows_of
 from facereduce.cluster.result import Result
@@ -28,9 +27,7 @@ K1, B = 1.2, 0.75
 
 class _Part:
     def __init__(self, location: Location) -> None:
-        self._file = pq.ParquetFile(
-            location.open() if location.root else location.path, page_checksum_verification=True
-        )
+        self._file = open_parquet(location.open() if location.root else location.path)
         self._groups = range(self._file.num_row_groups)
 
     def rows(self, key: str, columns: Sequence[str]) -> pa.Table:
@@ -66,9 +63,7 @@ class Index:
     def search(self, query: str, top: int | None = None) -> list[tuple[str, float]]:
         """Ids and scores, best first and then by id. `top` is 10 by default, and 0 or an index of photos gives all."""
         top = (0 if self._whole_names else 10) if top is None else top
-        parsed = parse(
-            query, lambda name: comparable_name(name) if comparable_name(name) in self._mean_length else None
-        )
+        parsed = parse(query, self._mean_length.keys())
         if (
             self._whole_names
             and ":" not in query

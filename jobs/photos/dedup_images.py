@@ -14,7 +14,7 @@ from facereduce.cluster.formats.photos import Photos
 from facereduce.cluster.formats.storage import Location
 from facereduce.cluster.formats.tally import Rejection
 from facereduce.cluster.job import Job
-from facereduce.cluster.output.ledger import refuse_foreign_files
+from facereduce.cluster.output.guards import refuse_foreign_files
 from facereduce.cluster.output.workspace import Workspace
 from facereduce.cluster.result import Result
 from facereduce.jobs.photos.face_rows import matrix

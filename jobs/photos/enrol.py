@@ -103,7 +103,7 @@ class Naming:
         check_rate(self.false_name_rate)
         if self.threshold is not None and not -1 <= self.threshold <= 1:
             raise FacereduceError("--threshold is a cosine, from -1 to 1")
-        files = labelled_photos(self.folder)
+        files = [file for file in labelled_photos(self.folder) if not file.problem]
         # By content, since copying a gallery to another machine changes its dates.
         with ThreadPoolExecutor(16) as pool:
             digests = pool.map(lambda file: hashlib.sha256(file.id.encode() + file.location.read()).digest(), files)

@@ -16,6 +16,7 @@ from facereduce.cluster.formats.storage import Location
 from facereduce.cluster.options import Options
 from facereduce.jobs.photos.enrol import EmbedPortraits, check_rate, labelled_photos, person_of
 from facereduce.jobs.photos.model_job import model_errors_are_fatal
+from facereduce.jobs.photos.report.saving import refuse_users_file, save
 from facereduce.jobs.photos.report.templates import render
 from facereduce.models import metrics
 from facereduce.models.catalogue import Wanted
@@ -34,10 +35,13 @@ def evaluate(
     weights: str | None = None,
     detector: str | None = None,
     embedder: str | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     check_rate(rate)
     if plot and not plot.lower().endswith(".svg"):
         raise FacereduceError("--plot writes an .svg file.")
+    if plot:
+        refuse_users_file(Location.parse(plot), overwrite)
     files, pairs = labelled_photos(Location.parse(folder)), read_pairs(pairs_file) if pairs_file else []
     if pairs:
         wanted = {name for _, *names, _ in pairs for name in names}
@@ -58,9 +62,7 @@ def evaluate(
         else _on_people(names, vectors, portraits.models.thresholds, rate)
     )
     if plot:
-        Location.parse(plot).write(
-            render("curves.svg", curves={name: _curve(each) for name, each in curves.items()}).encode()
-        )
+        save(Location.parse(plot), render("curves.svg", curves={name: _curve(each) for name, each in curves.items()}))
     return portraits.models.describe() | {"photos": len(names), "photos_left_out": len(warnings)} | report
 
 

@@ -17,6 +17,7 @@ from facereduce.jobs.photos.copies import duplicates_at
 from facereduce.jobs.photos.face_rows import FaceRows, about_results
 from facereduce.jobs.photos.group_export import best_faces
 from facereduce.jobs.photos.pictures import Picture, cut_pictures
+from facereduce.jobs.photos.report.saving import refuse_users_file, save
 from facereduce.jobs.photos.report.survey import Row, survey
 from facereduce.jobs.photos.report.templates import render
 
@@ -24,10 +25,13 @@ MOST_GROUPS, PER_GROUP = 30, 10
 FACE_SIDE, COPY_SIDE, PHOTO_SIDE = 80, 120, 640
 
 
-def write_report(results: str, output: str, groups: str | None = None, duplicates: str | None = None) -> None:
+def write_report(
+    results: str, output: str, groups: str | None = None, duplicates: str | None = None, overwrite: bool = False
+) -> None:
     target, location, tally = Location.parse(output), Location.parse(results), Tally()
     if target.suffix not in (".html", ".htm"):
         raise FacereduceError(f"the report is a web page, so {output} should end in .html")
+    refuse_users_file(target, overwrite)
     files = list_inputs(location, FaceRows())
     seen = survey(FaceRows().batches(map(Piece.whole, files), tally))
     if tally.damage:
@@ -62,8 +66,7 @@ def write_report(results: str, output: str, groups: str | None = None, duplicate
         copies=copies,
         missing=len(wanted) - len(jpegs),
     )
-    target.parent.make_folder()
-    target.write(page.encode())
+    save(target, page)
     print(f"Wrote {target}", file=sys.stderr)
 
 

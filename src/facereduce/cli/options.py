@@ -44,6 +44,10 @@ _ENGINE_OPTIONS = {
         Annotated[bool, Option("--overwrite", help="Start afresh on an output that holds other results.")],
         False,
     ),
+    "allow_incomplete": (
+        Annotated[bool, Option("--allow-incomplete", help="Take the output of a failed run as input.")],
+        False,
+    ),
     "max_errors": (Annotated[int | None, Option(min=0, help="Fail once more records than this are bad.")], None),
     "workers": (Annotated[int | None, Option(min=1, help="Tasks at once. [default: all that fit]")], None),
     "split_size": (Annotated[int | None, size_option("Input for each map task. [default: up to 32M]")], None),

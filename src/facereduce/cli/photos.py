@@ -32,6 +32,7 @@ KeepEmbeddings = Annotated[
 ]
 FalseNameRate = Annotated[float, Option(help="The share of strangers that may be named.")]
 Threshold = Annotated[float | None, Option(help="Name at this cosine, whatever the false-name rate.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that was edited, or is not facereduce's.")]
 SkipCopies = Annotated[
     str | None, Option(metavar="DUPLICATES", help="Output of `dedup-images`: its copies are passed over.")
 ]
@@ -173,13 +174,15 @@ def evaluate(
     detector: Detector = None,
     embedder: Embedder = None,
     weights: Weights = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Measure error rates on your own photos. Prints JSON."""
     from facereduce.jobs.photos import evaluate
 
     print(
         json.dumps(
-            evaluate.evaluate(folder, pairs, plot, false_name_rate, device, weights, detector, embedder), indent=2
+            evaluate.evaluate(folder, pairs, plot, false_name_rate, device, weights, detector, embedder, overwrite),
+            indent=2,
         )
     )
 
@@ -215,8 +218,9 @@ def report(
     output: Annotated[str, Option("--output", "-o", metavar="FILE.html")],
     groups: Annotated[str | None, Option(help="Output of `group`.")] = None,
     duplicates: Annotated[str | None, Option(help="Output of `dedup-images`.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write one HTML page for looking at the results."""
     from facereduce.jobs.photos.report.page import write_report
 
-    write_report(results, output, groups, duplicates)
+    write_report(results, output, groups, duplicates, overwrite)

@@ -1,0 +1,103 @@
+"""What keeps a run from destroying something that the user has."""
+
+import io
+import posixpath
+import zlib
+from hashlib import blake2b
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.formats.base import InputFile
+from facereduce.cluster.formats.storage import Entry, Location
+from facereduce.cluster.output.workspace import ATTEMPT_FILE, STATE, Workspace
+
+FEW_FILES = 5  # or a fifth of them, may go without a question, unless they are most of the input
+
+
+def refuse_foreign_files(workspace: Workspace, overwrite: bool) -> None:
+    """Before the first run on an output. `Ledger` looks after the later ones."""
+    output = workspace.output
+    if not workspace.merges and output.stat():
+        raise FacereduceError(f"{output} is a file, and the output would be a folder.")
+    if workspace.merges and output.is_folder():
+        raise FacereduceError(f"{output} is a folder, and its suffix asks for a single file.")
+    if workspace.run_record.stat():
+        return
+    if workspace.merges and output.stat():
+        raise FacereduceError(f"{output} exists, and no run of facereduce accounts for it. Move or delete it.")
+    if not workspace.merges and not overwrite and output.files(lambda name: name == STATE or name[0] == "."):
+        raise FacereduceError(
+            f"{output} holds files that facereduce did not write. Use another folder, or --overwrite to write "
+            "beside them."
+        )
+
+
+class ChecksumWriter(io.RawIOBase):
+    """Passes writes on, and keeps their CRC-32."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self.crc32 = stream, 0
+
+    def write(self, data: Any) -> int:
+        self.crc32 = zlib.crc32(data, self.crc32)
+        return self._stream.write(data)
+
+    def tell(self) -> int:
+        return self._stream.tell()
+
+    def writable(self) -> bool:
+        return True
+
+
+def refuse_changed_file(output: Location, written: dict[str, Any] | None) -> None:
+    """`written` is the size, time and CRC-32 of the merged file that a run last put there."""
+    if (found := output.stat()) and not (written and _is_unchanged(output, found, written)):
+        raise FacereduceError(
+            f"{output} was edited since facereduce wrote it, or is another file. Move it away, or replace it with "
+            "--overwrite."
+        )
+
+
+def _is_unchanged(output: Location, found: Entry, written: dict[str, Any]) -> bool:
+    if found.size != written["size"]:
+        return False
+    if written["crc32"] is None:  # format 1 recorded only the size
+        return True
+    # The time spares reading a large file. It differs once the output has been copied elsewhere.
+    return found.modified == written["modified"] or _crc32_of(output) == written["crc32"]
+
+
+def _crc32_of(location: Location) -> int:
+    crc32 = 0
+    with location.open() as stream:
+        while chunk := stream.read(8 << 20):
+            crc32 = zlib.crc32(chunk, crc32)
+    return crc32
+
+
+def input_ids(files: list[InputFile]) -> np.ndarray:
+    """A number for each file's path, whatever the file holds now.
+
+    The parts of a result count as their folder, since each run of their job may rename them.
+    """
+    real_bases = {base: str(base.real()) for base in {file.base for file in files}}
+
+    def path_of(file: InputFile) -> str:
+        folder, name = posixpath.split(posixpath.join(real_bases[file.base], file.id))
+        return folder if ATTEMPT_FILE.fullmatch(name) else posixpath.join(folder, name)
+
+    return np.unique(
+        np.frombuffer(b"".join(blake2b(path_of(file).encode(), digest_size=8).digest() for file in files), "<u8")
+    )
+
+
+def refuse_losing_input(output: Location, earlier: np.ndarray, now: np.ndarray) -> None:
+    gone = len(np.setdiff1d(earlier, now, assume_unique=True))
+    if gone > len(earlier) / 2 or gone > max(FEW_FILES, len(earlier) / 5):
+        raise FacereduceError(
+            f"{gone:,} of the {len(earlier):,} inputs that {output} was made from are not in this run's input, so "
+            "their results would be dropped. Name the earlier input too, or check that its disk is mounted. To keep "
+            "both results, use another output; to drop the earlier one, use --overwrite."
+        )

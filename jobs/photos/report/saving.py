@@ -1,0 +1,35 @@
+"""Writing a page or a plot, without replacing a file that is the user's."""
+
+import zlib
+
+from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.formats.storage import Location
+
+_SEAL = b"\n<!-- facereduce %08x -->\n"
+# Release 0.1.0 sealed nothing. Its pages and plots are known by a line that each has.
+_UNSEALED_MARKS = (
+    b"  .bar { height: 1em; margin-top: .25em;",
+    b'viewBox="0 0 640 420" font-family="sans-serif" font-size="13">',
+)
+
+
+def refuse_users_file(target: Location, overwrite: bool) -> None:
+    if overwrite or not target.stat():
+        return
+    data = target.read()
+    body = data[: -len(_SEAL % 0)]
+    is_unsealed = b"<!-- facereduce " not in data and any(mark in data for mark in _UNSEALED_MARKS)
+    if data != _sealed(body) and not is_unsealed:
+        raise FacereduceError(
+            f"{target} was edited since facereduce wrote it, or is another file. Move it away, or replace it with "
+            "--overwrite."
+        )
+
+
+def save(target: Location, text: str) -> None:
+    target.parent.make_folder()
+    target.write(_sealed(text.encode()))
+
+
+def _sealed(body: bytes) -> bytes:
+    return body + _SEAL % zlib.crc32(body)
