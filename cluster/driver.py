@@ -111,6 +111,9 @@ class _Driver:
         if plan.weight:
             self._prepare()
             tasks = self._engine.map_tasks(self._job, plan)
+            if not self._partitions:
+                outdated = (commit for task in tasks for commit, _ in task.split.outdated)
+                self._ledger.withdraw_parts("map", done.values(), still_read=outdated)
             with closing(self._engine.mappers(self._job)) as mappers:
                 self._perform(mappers, tasks)
             done |= {task.split.position: self._committed(task) for task in tasks}
@@ -136,6 +139,9 @@ class _Driver:
         if left := [task for task in tasks if not self._ledger.find(task.phase, task.made_from)]:
             if left[0].needs_setup:
                 self._prepare()
+            if left[0].phase == "reduce":
+                done = (self._ledger.find(task.phase, task.made_from) for task in tasks)
+                self._ledger.withdraw_parts("reduce", filter(None, done))
             self._reducers = self._reducers or self._actors.enter_context(closing(self._engine.reducers(self._job)))
             self._perform(self._reducers, left, upstream)
         return [self._committed(task) for task in tasks]

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pyarrow.parquet as pq
 import pytest
 from support import HERE, ROOT, SAMPLES, WordCount, facereduce, write
 
@@ -190,3 +191,46 @@ def test_a_rerun_tries_again_where_the_machine_was_at_fault(tmp_path, error, key
 def test_a_jobs_counters_cannot_touch_the_accounts(tmp_path):
     counters = run(Needy(None), write(tmp_path / "in", "a"), tmp_path / "out", **HERE).counters
     assert [counters[name] for name in ("errors", "records_in", "job_errors", "job_records_in")] == [0, 1, 1, 5]
+
+
+class StopsAt(Job):
+    num_partitions = 4
+
+    def __init__(self, word):
+        self.word = word
+
+    def fingerprint_fields(self):
+        return {}
+
+    def map(self, key, line):
+        if line == self.word and not hasattr(self, "keyed"):
+            raise KeyboardInterrupt
+        yield line, 1
+
+
+class StopsInReduce(StopsAt):
+    keyed = True
+
+    def partition(self, key, partitions):
+        return "abcz".index(key)
+
+    def reduce(self, key, values):
+        if key == self.word:
+            raise KeyboardInterrupt
+        yield key, sum(values)
+
+
+@pytest.mark.parametrize("kind", [StopsAt, StopsInReduce])
+def test_a_failed_rerun_leaves_no_row_twice(tmp_path, kind):
+    def keys():
+        return sorted(key for path in tmp_path.glob("out/*.parquet") for key in pq.read_table(path)["key"].to_pylist())
+
+    write(tmp_path / "in/1.txt", "a\nb\n")
+    run(kind(None), tmp_path / "in", tmp_path / "out", **HERE)
+    write(tmp_path / "in/1.txt", "a\nb\nc\n")
+    write(tmp_path / "in/2.txt", "z\n")
+    with pytest.raises(KeyboardInterrupt):
+        run(kind("z"), tmp_path / "in", tmp_path / "out", split_size=17_000, **HERE)
+    assert keys() == ["a", "b", "c"] and not (tmp_path / "out/_SUCCESS").exists()
+    run(kind(None), tmp_path / "in", tmp_path / "out", **HERE)
+    assert keys() == ["a", "b", "c", "z"]

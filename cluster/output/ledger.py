@@ -146,6 +146,21 @@ class Ledger:
         self._forget(lambda name, _: name == lost)
         self.workspace.home(lost).delete()
 
+    def withdraw_parts(self, phase: str, current: Iterable[Commit], still_read: Iterable[Commit] = ()) -> None:
+        """Clears the folder of all parts but the current ones, before any new part joins them.
+
+        Otherwise a run that failed would leave old and new rows side by side, for other tools to read twice. Parts
+        whose rows are `still_read` wait in staging.
+        """
+        kept = {commit.made_from: commit for commit in current}
+        self._commits = {key: each for key, each in self._commits.items() if key[0] != phase or key[1] in kept}
+        stays, waits = ({commit.file("part") for commit in commits} for commits in (kept.values(), still_read))
+        folder, staging = self.workspace.folder, self.workspace.staging
+        stale = {entry.name for _, entry in self._stored() if entry.name.startswith("part-")} - stays
+        self.unfinish()
+        self._each(lambda name: (folder / name).move(staging / name), stale & waits)
+        self._each(lambda name: (folder / name).delete(), stale - waits)
+
     def unfinish(self) -> None:
         self._may_write()
         for location in self.workspace.success, self.workspace.manifest, self.workspace.folder / ERRORS:

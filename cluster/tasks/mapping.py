@@ -181,17 +181,17 @@ class _Mapper:
 
     def _copied_rows(self) -> dict[str, pa.Table]:
         """By source, the rows that outdated splits hold for files that have not changed."""
-        copied, home = {}, self._attempt.workspace.home
+        copied, workspace = {}, self._attempt.workspace
         for commit, files in self._task.split.outdated:
             if not (part := commit.file("part")):
                 continue
-            rows = concatenated(list(read_part(home(part), commit.files[part])))
+            rows = concatenated(list(read_part(workspace.staging / part, commit.files[part])))
             sources = {str(file.location) for file in files} & set(rows["source"].to_pylist())
             for source in sources:
                 copied[source] = rows.filter(pc.equal(rows["source"], source))
                 self._tally.counters["records_in"] += len(copied[source])
             if errors := commit.file("errors"):
-                earlier = (Rejection(**json.loads(line)) for line in home(errors).read().splitlines())
+                earlier = (Rejection(**json.loads(line)) for line in workspace.home(errors).read().splitlines())
                 self._attempt.log_rejections(kept := [each for each in earlier if each.source in sources])
                 self._tally.counters["errors"] += len(kept)
         self._attempt.copied = self._tally.counters["records_in"] - self._tally.counters["errors"]
