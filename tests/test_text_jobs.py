@@ -146,3 +146,25 @@ def test_both_jobs_equal_hadoop(shared, tmp_path):
         subprocess.run(command, env=os.environ | {"PYSPARK_PYTHON": sys.executable}, check=True, capture_output=True)
         run(job, source, tmp_path / f"{name}.txt", **HERE, split_size=5000)
         assert (tmp_path / f"{name}.txt").read_bytes() == (tmp_path / name / "part-r-00000").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("top", "is_clear"),
+    [
+        ("id,name,,,", True),
+        (",,id,,name", True),
+        ("Staff,,,,\nid,name,,,", True),
+        ("Exported,2024-01-31,,,\nid,name,c,d,e", True),
+        ("Exported,2024-01-31\nid,name,c,d,e", True),
+        ("id,,,,", False),
+    ],
+)
+def test_a_header_with_empty_cells_is_told_from_a_title(tmp_path, top, is_clear):
+    source = write(tmp_path / "in.csv", f"{top}\n1,a,x,y,z\n2,b,x,y,z\n3,c,x,y,z\n")
+    if not is_clear:
+        with pytest.raises(FacereduceError, match="either of two rows"):
+            dedup_job(source, 1, header=True)
+        return
+    result = run(dedup_job(source, 1, header=True, keep_first=True), source, tmp_path / "out.csv", **HERE)
+    rows = (tmp_path / "out.csv").read_text().splitlines()[1:]
+    assert rows == ["1,a,x,y,z", "2,b,x,y,z", "3,c,x,y,z"] and result.counters["errors"] == 0

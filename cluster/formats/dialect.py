@@ -16,6 +16,7 @@ from facereduce.cluster.formats.base import InputFile, Piece
 SAMPLE_BYTES = 1 << 18
 SAMPLE_ROWS = 500
 MOST_TITLE_ROWS = 20
+_NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ -]*")
 DELIMITERS = "\t,;|"
 
 csv.field_size_limit(lines.MAX_LINE_BYTES)
@@ -77,7 +78,9 @@ def sniff(file: InputFile, encoding: str, delimiter: str | None, header: bool, n
         return replace(dialect, data_start=start)
     number = _header_row(file, rows, names)
     cells = [cell.strip() for cell in rows[number]]
-    while not cells[-1]:
+    below = rows[number + 1 :]
+    # An empty cell at the end is a stray delimiter, unless it is above a column of values.
+    while not cells[-1] and 2 * sum(bool("".join(row[len(cells) - 1 :]).strip()) for row in below) <= len(below):
         cells.pop()
     return replace(dialect, header=tuple(cells), data_start=ends[number])
 
@@ -150,9 +153,33 @@ def _header_row(file: InputFile, rows: list[list[str]], names: Sequence[str]) ->
     usual = Counter(reversed(filled)).most_common(1)[0][0]
     # A header may leave a cell or two empty too, as pandas does above its index.
     full = [number for number in top if filled[number] >= usual or filled[number] > max(1, usual * 0.6)]
+    if not names and full and full[0] and _is_header_with_empty_cells(file, rows[full[0] - 1 :]):
+        return full[0] - 1
     for number in full + top:
         if _has_names(rows[number], names):
             return number
     found = rows[(full or top)[0]]
     missing = [name for name in names if not _has_names(found, [name])]
     raise FacereduceError(f"{file.location} has no column {missing[0]!r}. Its header is: {', '.join(found)[:300]}")
+
+
+def _is_header_with_empty_cells(file: InputFile, rows: list[list[str]]) -> bool:
+    """Or else the first of these rows is a title, and the second, which is full, is the header."""
+    sparse, full, *below = ([cell.strip() for cell in row] for row in rows)
+    if len(sparse) < len(full):  # a spreadsheet pads a header to the table's width, though it pads a title too
+        return False
+    numeric_columns = [
+        at
+        for at in range(len(full))
+        if below and all(at < len(row) and _NUMBER_OR_DATE.fullmatch(row[at]) for row in below)
+    ]
+    is_data = any(_NUMBER_OR_DATE.fullmatch(full[at]) for at in numeric_columns or range(len(full)))
+    has_several_names = sum(map(bool, sparse)) > 1
+    if is_data and has_several_names:
+        return True
+    if not is_data and (numeric_columns or not has_several_names):
+        return False
+    raise FacereduceError(
+        f"{file.location} could have either of two rows for its header: {','.join(sparse)[:100]!r} or "
+        f"{','.join(full)[:100]!r}. Fill in the header's empty cells or delete the title, or ask for a column by name."
+    )
