@@ -1,7 +1,6 @@
 """What keeps a run from destroying something that the user has."""
 
 import io
-import posixpath
 import zlib
 from hashlib import blake2b
 from typing import Any, BinaryIO
@@ -82,15 +81,13 @@ def input_ids(files: list[InputFile]) -> np.ndarray:
 
     The parts of a result count as their folder, since each run of their job may rename them.
     """
-    real_bases = {base: str(base.real()) for base in {file.base for file in files}}
-
-    def path_of(file: InputFile) -> str:
-        folder, name = posixpath.split(posixpath.join(real_bases[file.base], file.id))
-        return folder if ATTEMPT_FILE.fullmatch(name) else posixpath.join(folder, name)
-
-    return np.unique(
-        np.frombuffer(b"".join(blake2b(path_of(file).encode(), digest_size=8).digest() for file in files), "<u8")
-    )
+    ids, base, real_base = np.empty(len(files), "S8"), None, ""
+    for number, file in enumerate(files):
+        if file.base is not base:
+            base, real_base = file.base, str(file.base.real()).rstrip("/")
+        folder, _, name = (path := f"{real_base}/{file.id}").rpartition("/")
+        ids[number] = blake2b((folder if ATTEMPT_FILE.fullmatch(name) else path).encode(), digest_size=8).digest()
+    return np.unique(ids.view("<u8"))
 
 
 def refuse_losing_input(output: Location, earlier: np.ndarray, now: np.ndarray) -> None:
