@@ -96,24 +96,10 @@ class Engine:
         on_outcome: Callable[[Any, Outcome], None],
         on_tick: Callable[[], None] = lambda: None,
     ) -> None:
+        progress = Progress(label, sum(task.weight for task in tasks), self.options.quiet)
+        outcomes = Scheduler(executor, context, tasks, self._most(context.job), progress.say).outcomes()
         try:
-            return self._perform(label, executor, context, tasks, on_outcome, on_tick)
-        except JobRaised as carrier:
-            own_exception = carrier.__cause__ or carrier
-        raise own_exception  # outside the `except`, so that the carrier stays out of its traceback
-
-    def _perform(
-        self,
-        label: str,
-        executor: Executor,
-        context: Context,
-        tasks: Sequence[Task],
-        on_outcome: Callable[[Any, Outcome], None],
-        on_tick: Callable[[], None],
-    ) -> None:
-        with Progress(label, sum(task.weight for task in tasks), self.options.quiet) as progress:
-            scheduler = Scheduler(executor, context, tasks, self._most(context.job), progress.say)
-            with closing(scheduler.outcomes()) as outcomes:  # type: ignore[type-var]
+            with progress, closing(outcomes):
                 for finished in outcomes:
                     if finished:
                         task, outcome = finished
@@ -124,6 +110,10 @@ class Engine:
                     else:
                         progress.tick()
                         on_tick()
+            return
+        except JobRaised as carrier:
+            own_exception = carrier.__cause__ or carrier
+        raise own_exception  # outside the `except`, so that the carrier stays out of its traceback
 
     def _most(self, job: Job) -> int | None:
         return self.options.workers or job.max_workers

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -54,7 +54,7 @@ class Scheduler:
         self._slots, self._last_watched = 0, -float("inf")
         self._no_slots_since: float | None = None
 
-    def outcomes(self) -> Iterator[tuple[Task, Outcome] | None]:
+    def outcomes(self) -> Generator[tuple[Task, Outcome] | None, None, None]:
         """Each task's winning attempt, once. Between them None, so that the caller can do its own chores."""
         self._executor.begin(self._context)
         try:
