@@ -5,14 +5,14 @@ import torch
 from facenet_pytorch import InceptionResnetV1
 from measure import SHARED, row, table
 
-from facereduce.jobs.photos.evaluate import read_pairs
-from facereduce.models.catalogue import Wanted
-from facereduce.models.devices import Backend
-from facereduce.models.facenet.network import standardised
-from facereduce.models.main_face import most_prominent
-from facereduce.models.metrics import pair_accuracy
-from facereduce.models.pipeline import Search, load_pipeline
-from facereduce.models.protocols import Embedder, Network
+from facereduce.jobs.report.evaluate import read_pairs
+from facereduce.models.compute.devices import Backend
+from facereduce.models.compute.protocols import Embedder, Network
+from facereduce.models.embedders.facenet.network import standardised
+from facereduce.models.people.metrics import pair_accuracy
+from facereduce.models.pipeline.catalogue import Wanted
+from facereduce.models.pipeline.main_face import most_prominent
+from facereduce.models.pipeline.pipeline import Search, load_pipeline
 
 
 def in_float32(embedder: Embedder) -> Network:

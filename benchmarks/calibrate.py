@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 from measure import SHARED, row, table
 
-from facereduce.models import gallery
-from facereduce.models.catalogue import Models, Wanted
-from facereduce.models.clustering import cluster
-from facereduce.models.gallery import Gallery
-from facereduce.models.main_face import most_prominent
-from facereduce.models.pipeline import Search, load_pipeline
-from facereduce.models.thresholds import RATES, StrangerBell, Thresholds, derived_for_grouping
+from facereduce.models.core.thresholds import RATES, StrangerBell, Thresholds, derived_for_grouping
+from facereduce.models.people import gallery
+from facereduce.models.people.clustering import cluster
+from facereduce.models.people.gallery import Gallery
+from facereduce.models.pipeline.catalogue import Models, Wanted
+from facereduce.models.pipeline.main_face import most_prominent
+from facereduce.models.pipeline.pipeline import Search, load_pipeline
 
 SIZES = (1, 2, 3, 5, 10, 20, 50, 100, 300, 600)
 

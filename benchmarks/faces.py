@@ -37,10 +37,10 @@ def bare_share(work: Work, paths: list[Path]) -> tuple[float, Counter[str]]:
     """One worker's rate, and its seconds for each stage."""
     import torch
 
-    from facereduce.models.catalogue import Wanted
-    from facereduce.models.gallery import Gallery
-    from facereduce.models.min_face import MinFace
-    from facereduce.models.pipeline import Search, load_pipeline
+    from facereduce.models.core.min_face import MinFace
+    from facereduce.models.people.gallery import Gallery
+    from facereduce.models.pipeline.catalogue import Wanted
+    from facereduce.models.pipeline.pipeline import Search, load_pipeline
 
     torch.set_num_threads(1)
     pipeline = load_pipeline(Wanted(work.detector, work.embedder).models(embeds=bool(work.embedder)), "cpu")

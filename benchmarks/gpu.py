@@ -30,17 +30,17 @@ import numpy as np
 import torch
 from measure import CORES, FACEREDUCE, SHARED, hardware, measured, row, table
 
-from facereduce.models.catalogue import Wanted
-from facereduce.models.decoding import Decoder
-from facereduce.models.devices import Backend, open_backend
-from facereduce.models.gallery import Gallery
-from facereduce.models.main_face import most_prominent
-from facereduce.models.photo import Photo
-from facereduce.models.pipeline import FacePipeline, Faces, Search
-from facereduce.models.stopwatch import Stopwatch
-from facereduce.models.yunet import YuNet
-from facereduce.models.yunet.in_torch import TorchYuNet
-from facereduce.models.yunet.network import read_weights
+from facereduce.models.compute.batch_decode import Decoder
+from facereduce.models.compute.devices import Backend, open_backend
+from facereduce.models.core.stopwatch import Stopwatch
+from facereduce.models.detectors.yunet import YuNet
+from facereduce.models.detectors.yunet.in_torch import TorchYuNet
+from facereduce.models.detectors.yunet.network import read_weights
+from facereduce.models.images.decode import Photo
+from facereduce.models.people.gallery import Gallery
+from facereduce.models.pipeline.catalogue import Wanted
+from facereduce.models.pipeline.main_face import most_prominent
+from facereduce.models.pipeline.pipeline import FacePipeline, Faces, Search
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("parts", nargs="*", default=["agree", "stages", "choices", "workers", "job"])
@@ -215,8 +215,8 @@ def workers() -> None:
 
 def shards_of(kind: str, count: int, scratch: Path) -> tuple[Path, int]:
     """One shard of a batch's photos five times over, linked as often as it takes. Gives the true count."""
-    from facereduce.cluster.formats.sequencefile import Writer
-    from facereduce.cluster.formats.writables import BYTES, TEXT
+    from facereduce.cluster.formats.hadoop.sequencefile import Writer
+    from facereduce.cluster.formats.hadoop.writables import BYTES, TEXT
 
     (folder := scratch / f"{kind}-{count}").mkdir(exist_ok=True)
     in_shard = min(count, 5 * BATCH[kind])

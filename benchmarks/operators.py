@@ -9,9 +9,9 @@ import torch
 from measure import SHARED, row, table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from facereduce.models.catalogue import Wanted
-from facereduce.models.devices import Backend
-from facereduce.models.pipeline import CARD_PIXELS, FacePipeline, Search
+from facereduce.models.compute.devices import Backend
+from facereduce.models.pipeline.catalogue import Wanted
+from facereduce.models.pipeline.pipeline import CARD_PIXELS, FacePipeline, Search
 
 
 class OperatorCount(TorchDispatchMode):

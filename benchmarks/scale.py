@@ -21,12 +21,12 @@ from measure import FACEREDUCE, SHARED, hardware, measured, row, table
 from PIL import Image
 
 from facereduce import Job, Result, run
-from facereduce.cluster.formats.base import Piece
+from facereduce.cluster.formats.format import Piece
 from facereduce.cluster.formats.records import Records
 from facereduce.cluster.formats.tally import Tally
-from facereduce.jobs.photos.face_rows import FlatFaces, nested, row_schema
-from facereduce.models.catalogue import Wanted
-from facereduce.models.gallery import Gallery
+from facereduce.jobs.results.face_rows import FlatFaces, nested, row_schema
+from facereduce.models.people.gallery import Gallery
+from facereduce.models.pipeline.catalogue import Wanted
 
 PORTRAIT = Path(__file__).parent.parent / "models/samples/grace-hopper.jpg"
 

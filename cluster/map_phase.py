@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from facereduce.cluster.extended_job import extended
-from facereduce.cluster.formats.base import InputFile
-from facereduce.cluster.formats.photos import Photos
-from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.formats.format import InputFile
+from facereduce.cluster.formats.photos.reader import Photos
 from facereduce.cluster.formats.tally import Skipped
-from facereduce.cluster.job import defines
+from facereduce.cluster.job.extended_job import extended
+from facereduce.cluster.job.job import defines
 from facereduce.cluster.output.ledger import Commit
-from facereduce.cluster.result import read_part
+from facereduce.cluster.output.result import read_part
 from facereduce.cluster.runner import Runner
+from facereduce.cluster.storage.location import Location
 from facereduce.cluster.tasks.listing import as_listed, listing_table
 from facereduce.cluster.tasks.mapping import MapTask, NeedsSetup
 from facereduce.cluster.tasks.moves import find_moves

@@ -4,15 +4,15 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from facereduce.cluster.engine import Engine
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.extended_job import extended
-from facereduce.cluster.job import Job
-from facereduce.cluster.output.fingerprint import Fingerprint, with_sources
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.core.version import FORMAT_VERSION, versions
+from facereduce.cluster.fingerprint.fingerprint import Fingerprint, with_sources
+from facereduce.cluster.job.extended_job import extended
+from facereduce.cluster.job.job import Job
 from facereduce.cluster.output.ledger import Commit, Ledger
 from facereduce.cluster.runtime.executors import Executor
+from facereduce.cluster.runtime.workers import Engine
 from facereduce.cluster.tasks.attempt import Context, Outcome, Task
-from facereduce.cluster.version import FORMAT_VERSION, versions
 
 
 class Runner:

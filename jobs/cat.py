@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from facereduce import Records, Result, Rows
-from facereduce.toolkit import (
-    Location,
-    list_inputs,
-    rows_of,
-)
+from facereduce.toolkit import Location, list_inputs, rows_of
 
 
 def rows_at(path: str) -> Iterator[dict[str, Any]]:

@@ -9,14 +9,14 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 
-from facereduce.models import windows
-from facereduce.models.detections import Detections
-from facereduce.models.errors import BadPhoto
-from facereduce.models.files import ModelFile
-from facereduce.models.main_face import clearly_main
-from facereduce.models.photo import Photo
-from facereduce.models.sface import SFace
-from facereduce.models.yunet import YuNet
+from facereduce.models.core import crop_geometry
+from facereduce.models.core.detections import Detections
+from facereduce.models.core.errors import BadPhoto
+from facereduce.models.detectors.yunet import YuNet
+from facereduce.models.embedders.sface import SFace
+from facereduce.models.images.decode import Photo
+from facereduce.models.pipeline.main_face import clearly_main
+from facereduce.models.weights.files import ModelFile
 
 LONGEST_SIDE = 640
 FACE_PIXELS = range(48, 400)  # across, at that size, for which one pass is sure
@@ -31,8 +31,8 @@ def glance(data: bytes) -> tuple[np.ndarray, int] | None:
         found = _faces_in(small)
         face = found.take(np.array([clearly_main(found, np.array(small.size))]))
         if face.scores[0] >= YuNet.sure_score - 0.05 and int(face.sizes.max()) in FACE_PIXELS:
-            window = windows.five_point(face.landmarks * image.width / small.width)[0]
-            (vector,) = _run(SFace.file, np.asarray(windows.crop(image, window, SFace.side)))[0]
+            window = crop_geometry.five_point(face.landmarks * image.width / small.width)[0]
+            (vector,) = _run(SFace.file, np.asarray(crop_geometry.crop(image, window, SFace.side)))[0]
             if (length := np.linalg.norm(vector)) > SFace.least_length:
                 return vector / length, len(found.photo)
     return None

@@ -13,10 +13,10 @@ from support import HERE, ROOT, SAMPLES, SHARED, WEIGHTS, need, write
 
 from facereduce import run
 from facereduce.jobs.faces import Faces
-from facereduce.models.catalogue import Models
-from facereduce.models.files import UsersFile
-from facereduce.models.sface import SFace
-from facereduce.models.yunet import YuNet
+from facereduce.models.detectors.yunet import YuNet
+from facereduce.models.embedders.sface import SFace
+from facereduce.models.pipeline.catalogue import Models
+from facereduce.models.weights.files import UsersFile
 
 os.environ.pop("FACEREDUCE_WEIGHTS", None)  # it would make FaceNet the default in every test
 os.environ.pop("RAY_ADDRESS", None)

@@ -12,7 +12,7 @@ import sabotage
 from rig import Rig, memory_threshold
 
 from facereduce import Result, run
-from facereduce.cluster.tasks.suspects import Cause
+from facereduce.cluster.tasks.bad_records import Cause
 
 SPARE_BYTES = 3 << 30  # before Ray starts, which takes about half of it
 EVERYWHERE = ["kill worker", "kill node", "kill driver", "freeze", "exhaust memory"]

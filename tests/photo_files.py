@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from facereduce import Photos
-from facereduce.cluster.formats import sequencefile, writables
+from facereduce.cluster.formats.hadoop import sequencefile, writables
 from facereduce.toolkit import ExtendedJob
 
 JPEG = b"\xff\xd8\xff and so on"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from facereduce import Job
-from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.storage.location import Location
 from facereduce.jobs.cat import rows_at
 
 ROOT = Path(__file__).parent.parent

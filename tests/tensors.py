@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from facereduce.models.devices import Backend, open_backend
-from facereduce.models.frames.device import DeviceFrames
-from facereduce.models.frames.host import HostFrames
+from facereduce.models.compute.devices import Backend, open_backend
+from facereduce.models.compute.frames.device import DeviceFrames
+from facereduce.models.compute.frames.host import HostFrames
 
 COMPILED, IN_TORCH = open_backend("cpu"), Backend(torch.device("cpu"), compiled=False)
 CUDA = pytest.param(

@@ -36,9 +36,9 @@ def imports_by_module():
 
 def test_no_modules_import_each_other_in_a_circle():
     graph = imports_by_module()
-    assert "facereduce.cluster.engine" in graph["facereduce.cluster.driver"]
+    assert "facereduce.cluster.runtime.workers" in graph["facereduce.cluster.run.driver"]
     graphlib.TopologicalSorter(graph).prepare()
-    graph["facereduce.cluster.job"].add("facereduce.cluster.engine")
+    graph["facereduce.cluster.job.job"].add("facereduce.cluster.runtime.workers")
     with pytest.raises(graphlib.CycleError):
         graphlib.TopologicalSorter(graph).prepare()
 

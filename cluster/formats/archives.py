@@ -10,14 +10,14 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, NamedTuple
 
-from facereduce.cluster.errors import BadRecord, TransientError
-from facereduce.cluster.formats import lines
-from facereduce.cluster.formats.base import HEAD_BYTES, Piece
-from facereduce.cluster.formats.photo_kinds import is_clutter, is_photo
-from facereduce.cluster.formats.sequencefile import MAX_BYTES
-from facereduce.cluster.formats.storage import printable
-from facereduce.cluster.formats.stores import is_storage_failure
+from facereduce.cluster.core.errors import BadRecord, TransientError
+from facereduce.cluster.formats.format import HEAD_BYTES, Piece
+from facereduce.cluster.formats.hadoop.sequencefile import MAX_BYTES
+from facereduce.cluster.formats.photos.kinds import is_clutter, is_photo
 from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.formats.text import lines
+from facereduce.cluster.storage.location import printable
+from facereduce.cluster.storage.remote import is_storage_failure
 
 TOO_LARGE = f"the file is larger than the limit of {MAX_BYTES >> 20} MiB"
 NOT_A_PHOTO = "it is not a photo"

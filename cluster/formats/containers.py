@@ -9,13 +9,14 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from facereduce.cluster.errors import Damaged
-from facereduce.cluster.formats import lines, sequencefile
-from facereduce.cluster.formats.base import BATCH_BYTES, InputFile, Piece, batched
-from facereduce.cluster.formats.photo_kinds import is_photo
-from facereduce.cluster.formats.stores import is_storage_failure
+from facereduce.cluster.core.errors import Damaged
+from facereduce.cluster.formats.format import BATCH_BYTES, InputFile, Piece, batched
+from facereduce.cluster.formats.hadoop import sequencefile
+from facereduce.cluster.formats.hadoop.writables import TEXT
+from facereduce.cluster.formats.photos.kinds import is_photo
 from facereduce.cluster.formats.tally import Tally
-from facereduce.cluster.formats.writables import TEXT
+from facereduce.cluster.formats.text import lines
+from facereduce.cluster.storage.remote import is_storage_failure
 
 MOST_TAR_PIECES = 16  # each has to walk the headers before it
 LEAST_REMOTE_TAR_PIECE = 256 << 20  # and on a store, to fetch most of what lies between them

@@ -4,8 +4,8 @@ import os
 from collections import Counter
 from functools import cache
 
-from facereduce.cluster.formats.base import InputFile
-from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.formats.format import InputFile
+from facereduce.cluster.storage.location import Location
 
 
 def once_each(files: list[InputFile]) -> list[InputFile]:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.formats import containers, lines
-from facereduce.cluster.formats.base import Format, InputFile, Piece
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.formats import containers
 from facereduce.cluster.formats.containers import Kind
-from facereduce.cluster.formats.photo_kinds import is_photo
-from facereduce.cluster.formats.photos import Photos
+from facereduce.cluster.formats.format import Format, InputFile, Piece
+from facereduce.cluster.formats.photos.kinds import is_photo
+from facereduce.cluster.formats.photos.reader import Photos
 from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.formats.text import lines
 
 
 class Records(Format):

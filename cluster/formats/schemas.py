@@ -5,7 +5,7 @@ from hashlib import blake2b
 
 import pyarrow as pa
 
-from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.formats.values import (
     LARGEST_WHOLE_FLOAT,
     NUMBERS,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.formats.values import to_text
 
 ACCOUNTS = ("records_in", "records_done", "errors", "records_out")

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.core.errors import FacereduceError
 
 Pair = tuple[Any, Any]
 # Marks in a field's metadata.

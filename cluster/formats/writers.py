@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.formats import sequencefile, writables
-from facereduce.cluster.formats.codecs import CODECS
-from facereduce.cluster.formats.rows import text_columns
-from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.core.version import ABOUT, FORMAT_VERSION
+from facereduce.cluster.formats.hadoop import sequencefile, writables
+from facereduce.cluster.formats.hadoop.codecs import CODECS
+from facereduce.cluster.formats.hadoop.writables import TEXT
+from facereduce.cluster.formats.text.rows import text_columns
 from facereduce.cluster.formats.values import is_tagged, pairs_of, rows_of, to_json, to_text
-from facereduce.cluster.formats.writables import TEXT
-from facereduce.cluster.version import ABOUT, FORMAT_VERSION
+from facereduce.cluster.storage.location import Location
 
 Writer = Callable[[BinaryIO, pa.Schema, Iterable[pa.Table]], None]
 # What a spreadsheet would run. Signed numbers and telephone numbers cannot call anything, and stay as typed.

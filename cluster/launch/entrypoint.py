@@ -2,7 +2,7 @@
 
 import os
 
-from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.core.errors import FacereduceError
 
 FOLDER_VARIABLE = "FACEREDUCE_SUBMITTED_FROM"
 

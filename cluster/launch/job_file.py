@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import facereduce
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.job import Job
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.job.job import Job
 from facereduce.cluster.tasks.attempt import user_traceback
 
 PACKAGE = Path(facereduce.__file__).parent

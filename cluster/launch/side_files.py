@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.storage.location import Location
 
 SideFiles = dict[str, bytes]  # by the relative path at which a command finds each
 MOST_BYTES = 256 << 20

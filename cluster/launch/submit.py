@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.launch.entrypoint import FOLDER_VARIABLE
 from facereduce.cluster.launch.job_file import BUNDLE, PACKAGE, split_reference
 from facereduce.cluster.launch.side_files import SideFiles, gather_side_files

@@ -11,11 +11,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.formats.base import InputFile
-from facereduce.cluster.formats.storage import Entry, Location
-from facereduce.cluster.output.fingerprint import Fingerprint
-from facereduce.cluster.output.workspace import ATTEMPT_FILE, STATE, Workspace
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.fingerprint.fingerprint import Fingerprint
+from facereduce.cluster.formats.format import InputFile
+from facereduce.cluster.output.layout import ATTEMPT_FILE, STATE, Workspace
+from facereduce.cluster.storage.location import Entry, Location
 
 _AS_USERS_SAY = {"input_format": "input options", "weights": "embedder or weights"}
 MOST_S3_BYTES = 97 * 10**9

@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.formats.base import InputFile
-from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.fingerprint.fingerprint import Fingerprint
+from facereduce.cluster.formats.format import InputFile
 from facereduce.cluster.output import guards
-from facereduce.cluster.output.fingerprint import Fingerprint
-from facereduce.cluster.output.lock import exclusive
-from facereduce.cluster.output.workspace import (
+from facereduce.cluster.output.files import Written, WrittenFiles
+from facereduce.cluster.output.layout import (
     ATTEMPT_FILE,
     ERRORS,
     SKIPPED,
@@ -28,7 +27,8 @@ from facereduce.cluster.output.workspace import (
     write_record,
     write_with_copy,
 )
-from facereduce.cluster.output.written import Written, WrittenFiles
+from facereduce.cluster.output.lock import exclusive
+from facereduce.cluster.storage.location import Location
 
 FLUSH_SECONDS = 0.5
 

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.storage.location import Location
 
 LEASE_SECONDS = 30.0
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.formats.storage import Location
-from facereduce.cluster.output.workspace import STATE, STATUS, Workspace, read_record, write_record
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.output.layout import STATE, STATUS, Workspace, read_record, write_record
+from facereduce.cluster.storage.location import Location
 
 Status = dict[str, Any]
 BEAT_SECONDS = 2.0

@@ -8,8 +8,8 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.job import Job, lasts_one_task
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.job.job import Job, lasts_one_task
 from facereduce.cluster.runtime import local_ray
 from facereduce.cluster.runtime.shipping import pickled
 from facereduce.cluster.tasks.attempt import Context, Outcome, Task, execute, fatal_hook

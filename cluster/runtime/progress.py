@@ -12,7 +12,7 @@ from typing import Any
 
 from facereduce.cluster.formats.tally import ACCOUNTS
 from facereduce.cluster.output.ledger import Commit
-from facereduce.cluster.result import Result
+from facereduce.cluster.output.result import Result
 from facereduce.cluster.tasks.attempt import Task
 
 LINE_SECONDS = 10

@@ -8,12 +8,12 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from facereduce.cluster.errors import FacereduceError, TaskFailed, TransientError
-from facereduce.cluster.formats.storage import is_disk_full
+from facereduce.cluster.core.errors import FacereduceError, TaskFailed, TransientError
 from facereduce.cluster.runtime.executors import Executor, OutOfMemory, WorkerLost
+from facereduce.cluster.storage.location import is_disk_full
 from facereduce.cluster.tasks.attempt import Context, Outcome, Task
+from facereduce.cluster.tasks.bad_records import Cause, Setback
 from facereduce.cluster.tasks.heartbeat import Beat, Span, read_beat, read_crash_trace
-from facereduce.cluster.tasks.suspects import Cause, Setback
 
 MOST_STRIKES = 8  # against one task. A failure is one strike.
 STRIKES_FOR_MISSING_FILE = 3  # or for one that may not be read: waiting seldom mends those

@@ -3,9 +3,9 @@
 import sys
 from contextlib import ExitStack
 
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.job import Job
-from facereduce.cluster.output.walk import Walk
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.fingerprint.values import Walk
+from facereduce.cluster.job.job import Job
 
 
 def pickled(job: Job) -> bytes:

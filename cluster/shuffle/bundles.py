@@ -10,8 +10,8 @@ from itertools import groupby
 
 import numpy as np
 
-from facereduce.cluster.formats.storage import Location
 from facereduce.cluster.shuffle.file import ShuffleWriter, open_shuffle_file
+from facereduce.cluster.storage.location import Location
 
 USUAL_BYTES = 256 << 20  # of a bundle, until there are `USUAL_MOST` of them
 USUAL_MOST = 32

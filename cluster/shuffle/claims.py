@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.formats.values import order_key
 from facereduce.cluster.shuffle.file import ShuffleWriter, hash_partitions
 from facereduce.cluster.shuffle.sorting import sorted_tables

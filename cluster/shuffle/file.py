@@ -14,9 +14,9 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from facereduce.cluster.errors import LostFile
-from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.core.errors import LostFile
 from facereduce.cluster.shuffle.sorting import LOW_BYTES, string_words
+from facereduce.cluster.storage.location import Location
 
 _TRAILER = struct.Struct("<II")
 _ODD = np.uint64(0x9E3779B97F4A7C15)

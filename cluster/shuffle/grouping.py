@@ -15,12 +15,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from facereduce.cluster.errors import FacereduceError
-from facereduce.cluster.extended_job import extended
-from facereduce.cluster.formats.base import BATCH_BYTES, batched
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.formats.format import BATCH_BYTES, batched
 from facereduce.cluster.formats.schemas import schema_digest
 from facereduce.cluster.formats.values import Pair, column_values, order_key, pairs_of, table_of
-from facereduce.cluster.job import defines
+from facereduce.cluster.job.extended_job import extended
+from facereduce.cluster.job.job import defines
 from facereduce.cluster.shuffle.claims import write_claims
 from facereduce.cluster.shuffle.file import ShuffleWriter, hash_partitions
 from facereduce.cluster.shuffle.sorting import ORDER, key_starts, sorted_tables, with_order, without_order

@@ -15,20 +15,20 @@ from typing import IO, BinaryIO, NamedTuple
 import pyarrow as pa
 
 from facereduce import cluster
-from facereduce.cluster.errors import FacereduceError, JobRaised, LostFile, TransientError
-from facereduce.cluster.extended_job import extended
+from facereduce.cluster.core.errors import FacereduceError, JobRaised, LostFile, TransientError
+from facereduce.cluster.core.options import Options
+from facereduce.cluster.core.version import ABOUT
+from facereduce.cluster.fingerprint.source_files import Source, loaded_sources
 from facereduce.cluster.formats.schemas import common_schema, conformed, same_columns, schema_digest
 from facereduce.cluster.formats.tally import Rejection, Tally
-from facereduce.cluster.job import Job
-from facereduce.cluster.options import Options
+from facereduce.cluster.job.extended_job import extended
+from facereduce.cluster.job.job import Job
+from facereduce.cluster.output.layout import Workspace
 from facereduce.cluster.output.ledger import Commit
-from facereduce.cluster.output.sources import Source, loaded_sources
-from facereduce.cluster.output.workspace import Workspace
-from facereduce.cluster.result import read_part
+from facereduce.cluster.output.result import read_part
+from facereduce.cluster.tasks.bad_records import Setback
 from facereduce.cluster.tasks.heartbeat import Heartbeat
-from facereduce.cluster.tasks.outbox import Outbox
-from facereduce.cluster.tasks.suspects import Setback
-from facereduce.cluster.version import ABOUT
+from facereduce.cluster.tasks.staged_files import Outbox
 
 NOT_THE_RECORDS_FAULT = (FacereduceError, TransientError, LostFile, JobRaised)
 

@@ -8,8 +8,8 @@ import time
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from facereduce.cluster.formats.storage import Location
-from facereduce.cluster.output.workspace import Workspace
+from facereduce.cluster.output.layout import Workspace
+from facereduce.cluster.storage.location import Location
 
 Span = tuple[int, int]  # the start and stop of some records, by their places in the split
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from facereduce.cluster.formats.base import Piece
-from facereduce.cluster.formats.photos import Copies, photo_digest
+from facereduce.cluster.formats.format import Piece
+from facereduce.cluster.formats.photos.reader import Copies, photo_digest
 from facereduce.cluster.formats.tally import Rejection
 from facereduce.cluster.tasks.attempt import Attempt
 from facereduce.cluster.tasks.listing import Listed, Place, Verdict, Verdicts, as_a_copy, save_listing, with_places

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from facereduce.cluster.formats.base import batched
+from facereduce.cluster.formats.format import batched
 from facereduce.cluster.formats.tally import Skipped
 from facereduce.cluster.formats.writers import Parquet
+from facereduce.cluster.output.layout import SKIPPED, Workspace
 from facereduce.cluster.output.ledger import Commit
-from facereduce.cluster.output.workspace import SKIPPED, Workspace
-from facereduce.cluster.result import read_part
+from facereduce.cluster.output.result import read_part
 from facereduce.cluster.tasks.attempt import Attempt
 
 _COPY_OF = "it is a copy of "

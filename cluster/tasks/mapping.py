@@ -7,25 +7,25 @@ from typing import Any
 
 import pyarrow as pa
 
-from facereduce.cluster.errors import BadRecord, FacereduceError, JobRaised, is_machines_fault
-from facereduce.cluster.extended_job import defines_extended
-from facereduce.cluster.formats.base import Piece
-from facereduce.cluster.formats.limit import batches_within_limits
-from facereduce.cluster.formats.photos import SCHEMA as PHOTO_COLUMNS
-from facereduce.cluster.formats.photos import Photos
+from facereduce.cluster.core.errors import BadRecord, FacereduceError, JobRaised, is_machines_fault
+from facereduce.cluster.formats.format import Piece
+from facereduce.cluster.formats.photos.reader import SCHEMA as PHOTO_COLUMNS
+from facereduce.cluster.formats.photos.reader import Photos
 from facereduce.cluster.formats.schemas import concatenated
-from facereduce.cluster.formats.storage import is_disk_full
 from facereduce.cluster.formats.tally import Rejection, check_accounts
 from facereduce.cluster.formats.values import Pair, column_values, pairs_of, to_text
-from facereduce.cluster.job import defines, is_keyed
+from facereduce.cluster.inputs.limit import batches_within_limits
+from facereduce.cluster.job.extended_job import defines_extended
+from facereduce.cluster.job.job import defines, is_keyed
 from facereduce.cluster.output.ledger import Commit
 from facereduce.cluster.shuffle.file import ShuffleWriter
 from facereduce.cluster.shuffle.grouping import Chunk, as_table, grouping_for, in_chunks
+from facereduce.cluster.storage.location import is_disk_full
 from facereduce.cluster.tasks.attempt import NOT_THE_RECORDS_FAULT, Attempt, Task, fatal_hook, user_traceback
+from facereduce.cluster.tasks.bad_records import Setback, Suspects
 from facereduce.cluster.tasks.intake import Intake
 from facereduce.cluster.tasks.listing import Verdicts
 from facereduce.cluster.tasks.splits import Split
-from facereduce.cluster.tasks.suspects import Setback, Suspects
 
 MOST_OPENING_EXCEPTIONS = 10_000  # if a split begins with so many and no success, the job is at fault
 

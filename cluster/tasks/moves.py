@@ -4,9 +4,9 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 
-from facereduce.cluster.formats.base import InputFile
-from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.formats.format import InputFile
 from facereduce.cluster.output.ledger import Commit
+from facereduce.cluster.storage.location import Location
 
 SAMPLE_FILES = 32
 MOST_CANDIDATES = 64

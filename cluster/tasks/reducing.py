@@ -7,21 +7,21 @@ from typing import BinaryIO, cast
 
 import pyarrow as pa
 
-from facereduce.cluster.errors import TransientError
-from facereduce.cluster.extended_job import defines_extended
+from facereduce.cluster.core.errors import TransientError
+from facereduce.cluster.core.version import ABOUT
 from facereduce.cluster.formats import writers
 from facereduce.cluster.formats.schemas import conformed
-from facereduce.cluster.job import defines
+from facereduce.cluster.job.extended_job import defines_extended
+from facereduce.cluster.job.job import defines
 from facereduce.cluster.output.guards import ChecksumWriter, refuse_too_large
 from facereduce.cluster.output.ledger import Commit
-from facereduce.cluster.result import merged_parts, read_part
+from facereduce.cluster.output.result import merged_parts, read_part
 from facereduce.cluster.shuffle.bundles import write_bundle
 from facereduce.cluster.shuffle.claims import check_claims, claims_section
 from facereduce.cluster.shuffle.file import ShuffleWriter, read_partition
 from facereduce.cluster.shuffle.grouping import ByColumns, grouping_for
 from facereduce.cluster.shuffle.sorting import without_order
 from facereduce.cluster.tasks.attempt import Attempt, Task
-from facereduce.cluster.version import ABOUT
 
 READING_SHARE = 0.5  # roughly, of a reducer's time, before its first key
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from facereduce.cluster.formats.schemas import concatenated
 from facereduce.cluster.formats.tally import Rejection
-from facereduce.cluster.output.workspace import Workspace
-from facereduce.cluster.result import read_part
+from facereduce.cluster.output.layout import Workspace
+from facereduce.cluster.output.result import read_part
 from facereduce.cluster.tasks.listing import Listed, Place, as_listed, listing_table, with_places
 from facereduce.cluster.tasks.splits import Earlier
 

@@ -11,9 +11,9 @@ from itertools import groupby, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from facereduce.cluster.formats.base import Format, InputFile, Piece
-from facereduce.cluster.formats.storage import Location
+from facereduce.cluster.formats.format import Format, InputFile, Piece
 from facereduce.cluster.output.ledger import Commit
+from facereduce.cluster.storage.location import Location
 
 FILE_COST = 16 << 10  # opening a file weighs as much as reading this many bytes
 SPLITS_PER_WORKER = 8

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import cast
 
-from facereduce.cluster.formats.base import Piece
-from facereduce.cluster.formats.photo_kinds import is_photo
-from facereduce.cluster.formats.photos import Photos, photo_digest
+from facereduce.cluster.formats.format import Piece
+from facereduce.cluster.formats.photos.kinds import is_photo
+from facereduce.cluster.formats.photos.reader import Photos, photo_digest
 from facereduce.cluster.formats.values import pairs_of
 from facereduce.cluster.output.ledger import Commit
 from facereduce.cluster.tasks.attempt import Attempt, Task

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facereduce.cluster.formats.photos import Copies
+from facereduce.cluster.formats.photos.ids import Claimant, distinct_ids, origin_of
+from facereduce.cluster.formats.photos.reader import Copies
+from facereduce.cluster.output.layout import Workspace
 from facereduce.cluster.output.ledger import Commit
-from facereduce.cluster.output.workspace import Workspace
 from facereduce.cluster.shuffle.file import hash_partitions
-from facereduce.cluster.tasks.ids import Claimant, distinct_ids, origin_of
 from facereduce.cluster.tasks.listing import Place, Verdict, Verdicts, as_a_copy, as_listed, listing_table, with_places
 from facereduce.cluster.tasks.splits import Position, Split
 

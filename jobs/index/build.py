@@ -12,16 +12,8 @@ from facereduce import FacereduceError, Records, Result, run
 from facereduce.jobs.index import BLOCKS, FIELDS, SCHEMA, ids_key
 from facereduce.jobs.index.documents import ID, Documents, PhotoNames
 from facereduce.jobs.index.tokens import Token, Tokenizer, whole_name
-from facereduce.jobs.photos.face_rows import FaceJob, is_face_rows
-from facereduce.toolkit import (
-    Column,
-    Location,
-    Parquet,
-    Sources,
-    asks_for_one_file,
-    comparable_name,
-    list_inputs,
-)
+from facereduce.jobs.results.face_rows import FaceJob, is_face_rows
+from facereduce.toolkit import Column, Location, Parquet, Sources, asks_for_one_file, comparable_name, list_inputs
 
 _SEEN = "\0seen\0"  # before each id, so that its repeats meet at one reducer
 

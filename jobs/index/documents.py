@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from facereduce import FacereduceError, Rows
-from facereduce.jobs.photos.face_rows import FaceRows, FlatFaces
+from facereduce.jobs.results.face_rows import FaceRows, FlatFaces
 from facereduce.toolkit import (
     Column,
     Format,

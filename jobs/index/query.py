@@ -5,9 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from facereduce import FacereduceError
-from facereduce.toolkit import (
-    comparable_name,
-)
+from facereduce.toolkit import comparable_name
 
 MOST_TOKENS = 2000
 MOST_DEPTH = 100

@@ -15,11 +15,7 @@ from facereduce import FacereduceError, Result
 from facereduce.jobs.index import BLOCKS, FIELDS, SCHEMA, ids_key
 from facereduce.jobs.index.query import Query, Words, parse
 from facereduce.jobs.index.tokens import Token, Tokenizer, whole_name
-from facereduce.toolkit import (
-    Location,
-    Lookup,
-    rows_of,
-)
+from facereduce.toolkit import Location, Lookup, rows_of
 
 K1, B = 1.2, 0.75
 

@@ -6,10 +6,7 @@ import pyarrow.compute as pc
 
 from facereduce import Records
 from facereduce.jobs.text.batches import text_of
-from facereduce.toolkit import (
-    ExtendedJob,
-    key_starts,
-)
+from facereduce.toolkit import ExtendedJob, key_starts
 
 
 class WordCount(ExtendedJob):

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from facereduce.cluster.driver import run
-    from facereduce.cluster.errors import BadRecord, FacereduceError, TransientError
-    from facereduce.cluster.formats.photos import Photos
+    from facereduce.cluster.core.errors import BadRecord, FacereduceError, TransientError
+    from facereduce.cluster.formats.photos.reader import Photos
     from facereduce.cluster.formats.records import Records
-    from facereduce.cluster.formats.rows import Rows
-    from facereduce.cluster.job import Job
-    from facereduce.cluster.mapreduce import mapreduce
-    from facereduce.cluster.result import Result
+    from facereduce.cluster.formats.text.rows import Rows
+    from facereduce.cluster.job.job import Job
+    from facereduce.cluster.output.result import Result
+    from facereduce.cluster.run.driver import run
+    from facereduce.cluster.run.mapreduce import mapreduce
 
 __all__ = [
     "BadRecord",
@@ -29,17 +29,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "BadRecord": "cluster.errors",
-    "FaceFinder": "jobs.photos.finder",
-    "FacereduceError": "cluster.errors",
-    "Job": "cluster.job",
-    "Photos": "cluster.formats.photos",
+    "BadRecord": "cluster.core.errors",
+    "FaceFinder": "jobs.faces.finder",
+    "FacereduceError": "cluster.core.errors",
+    "Job": "cluster.job.job",
+    "Photos": "cluster.formats.photos.reader",
     "Records": "cluster.formats.records",
-    "Result": "cluster.result",
-    "Rows": "cluster.formats.rows",
-    "TransientError": "cluster.errors",
-    "mapreduce": "cluster.mapreduce",
-    "run": "cluster.driver",
+    "Result": "cluster.output.result",
+    "Rows": "cluster.formats.text.rows",
+    "TransientError": "cluster.core.errors",
+    "mapreduce": "cluster.run.mapreduce",
+    "run": "cluster.run.driver",
     "stream": "jobs.stream.job",
 }
 

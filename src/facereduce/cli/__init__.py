@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from facereduce.cli import answers, general, photos, stream, text
-from facereduce.cluster.errors import FacereduceError, NeedsOption
+from facereduce.cluster.core.errors import FacereduceError, NeedsOption
+from facereduce.cluster.core.version import __version__
 from facereduce.cluster.launch.entrypoint import enter_submitters_folder
-from facereduce.cluster.version import __version__
 
 app = typer.Typer(
     help="Find and name faces in millions of photos, deduplicate and index: MapReduce on Ray.",

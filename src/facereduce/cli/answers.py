@@ -27,7 +27,7 @@ def find(
     weights: Weights = None,
 ) -> None:
     """Where else is this face? Best first."""
-    from facereduce.jobs.photos.find import find
+    from facereduce.jobs.faces.find import find
 
     mention_if_trial(results)
     for found in find(results, photo, top, embedder=embedder, weights=weights):
@@ -43,7 +43,7 @@ def faces(
 ) -> None:
     """A table with one row for each face."""
     from facereduce import run
-    from facereduce.jobs.photos.export.table import ExportFaces
+    from facereduce.jobs.export.table import ExportFaces
 
     if not output.partition("?")[0].lower().endswith((".csv", ".tsv", ".parquet", ".jsonl")):
         raise BadParameter("the output must be a .csv, .tsv, .parquet or .jsonl file")
@@ -55,7 +55,7 @@ def faces(
 def crops(results: Results, output: Folder, **engine: Any) -> None:
     """Each named face, as DIR/Name/*.jpg."""
     from facereduce import run
-    from facereduce.jobs.photos.export.crops import ExportCrops
+    from facereduce.jobs.export.crops import ExportCrops
 
     run(ExportCrops(results), results, output, **engine)
 
@@ -65,7 +65,7 @@ def crops(results: Results, output: Folder, **engine: Any) -> None:
 def xmp(results: Results, output: Folder, **engine: Any) -> None:
     """Face regions and keywords, as DIR/<image_id>.xmp. DIR may be the photo folder."""
     from facereduce import run
-    from facereduce.jobs.photos.export.xmp import ExportXmp
+    from facereduce.jobs.export.xmp import ExportXmp
 
     run(ExportXmp(results), results, output, **engine)
 
@@ -86,7 +86,7 @@ def blur(
 ) -> None:
     """Write copies in which faces cannot be recognised. Check them before you publish them."""
     from facereduce import run
-    from facereduce.jobs.photos.blur import Blur
+    from facereduce.jobs.export.blur import Blur
 
     job = Blur(
         except_gallery=except_,
@@ -110,6 +110,6 @@ def forget(
     weights: Weights = None,
 ) -> None:
     """Remove one person's embeddings, names and crops from outputs."""
-    from facereduce.jobs.photos.forget.command import forget
+    from facereduce.jobs.forget.command import forget
 
     forget(person, outputs, yes, threshold, embedder=embedder, weights=weights)

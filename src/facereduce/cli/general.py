@@ -33,8 +33,8 @@ def run(
     **engine: Any,
 ) -> None:
     """Run your own job."""
-    from facereduce.cluster import driver
     from facereduce.cluster.launch import job_file
+    from facereduce.cluster.run import driver
 
     if bool(inputs) == bool(named):
         raise BadParameter("give either INPUT... or --input NAME=PATH")
@@ -57,7 +57,7 @@ def cat(
 ) -> None:
     """Print any output or SequenceFile as JSON lines."""
     from facereduce.cluster.formats.values import to_json
-    from facereduce.cluster.result import Result
+    from facereduce.cluster.output.result import Result
     from facereduce.jobs.cat import rows_at
 
     for path in paths:
@@ -82,8 +82,8 @@ def status(
 ) -> None:
     """Say how a run is going, from any machine that sees its output."""
     from facereduce.cli.status import status_lines
-    from facereduce.cluster.formats.storage import Location
     from facereduce.cluster.output.status import read_status
+    from facereduce.cluster.storage.location import Location
 
     found = read_status(Location.parse(output))
     print(json.dumps(found) if as_json else "\n".join(status_lines(found)))

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
-from facereduce.cluster.errors import FacereduceError
+from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.launch.entrypoint import refuse_dash, refuse_vanishing_output
 
 
@@ -36,7 +36,7 @@ def assignment(text: str) -> tuple[str, str]:
 
 def mention_if_trial(*outputs: str) -> None:
     """For a command that reads results and is no job."""
-    from facereduce.cluster.result import Result
+    from facereduce.cluster.output.result import Result
 
     for output in outputs:
         with suppress(FacereduceError, OSError):  # it need not be the output of a job

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 from facereduce.cli.options import Inputs, Output, Results, output_option, runs_job, size_option
 
 if TYPE_CHECKING:
-    from facereduce.cluster.formats.base import Format
+    from facereduce.cluster.formats.format import Format
 
 app = Typer()
 
@@ -41,7 +41,7 @@ SkipCopies = Annotated[
 def _without_copies(duplicates: str | None) -> "Format | None":
     if not duplicates:
         return None
-    from facereduce.jobs.photos.copies import WithoutCopies
+    from facereduce.jobs.duplicates.skip import WithoutCopies
 
     return WithoutCopies(duplicates)
 
@@ -61,7 +61,7 @@ def pack(
 ) -> None:
     """Pack photos into SequenceFile shards."""
     from facereduce import run
-    from facereduce.jobs.photos.pack import Pack
+    from facereduce.jobs.export.pack import Pack
 
     run(Pack(codec, blocks, shard_size, _without_copies(skip_copies)), inputs, output, **engine)
 
@@ -125,7 +125,7 @@ def match(
 ) -> None:
     """Name faces again from kept embeddings, reading no photo."""
     from facereduce import run
-    from facereduce.jobs.photos.match import Match
+    from facereduce.jobs.faces.match import Match
 
     job = Match(
         results,
@@ -156,8 +156,8 @@ def group(
 ) -> None:
     """Gather unnamed faces into people."""
     from facereduce import run
-    from facereduce.jobs.photos.group import Group
-    from facereduce.jobs.photos.group_export import export_gallery, refuse_renumbering
+    from facereduce.jobs.export.groups import export_gallery, refuse_renumbering
+    from facereduce.jobs.faces.group import Group
 
     if export:
         refuse_renumbering(output, results, export, engine["overwrite"])
@@ -179,7 +179,7 @@ def evaluate(
     overwrite: Overwrite = False,
 ) -> None:
     """Measure error rates on your own photos. Prints JSON."""
-    from facereduce.jobs.photos import evaluate
+    from facereduce.jobs.report import evaluate
 
     print(
         json.dumps(
@@ -195,7 +195,7 @@ def models(
     fetch: Annotated[bool, Option("--fetch", help="Download those that are not here, for use offline.")] = False,
 ) -> None:
     """List the face models, with their licences."""
-    from facereduce.jobs.photos.model_list import list_models
+    from facereduce.jobs.faces.model_list import list_models
 
     list_models(names or [], fetch)
 
@@ -209,9 +209,9 @@ def dedup_images(
     **engine: Any,
 ) -> None:
     """Find copies of photos. Nothing is deleted."""
-    from facereduce.jobs.photos import dedup_images
+    from facereduce.jobs.duplicates.command import dedup_images
 
-    dedup_images.dedup_images(inputs, output, near, **engine)
+    dedup_images(inputs, output, near, **engine)
 
 
 @app.command()
@@ -226,6 +226,6 @@ def report(
     overwrite: Overwrite = False,
 ) -> None:
     """Write one HTML page for checking and correcting the results."""
-    from facereduce.jobs.photos.report.page import write_report
+    from facereduce.jobs.report.page import write_report
 
     write_report(results, output, groups, duplicates, overwrite, gallery)

@@ -1,0 +1,1 @@
+"""Errors, options and versions, which all the engine shares."""

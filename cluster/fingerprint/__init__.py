@@ -1,0 +1,1 @@
+"""What decides whether earlier results may be kept."""

@@ -1,0 +1,136 @@
+"""What the engine asks of an input format."""
+
+import io
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+from typing import Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.storage.location import Entry, Location, printable
+
+BATCH_BYTES = 4 << 20
+HEAD_BYTES = 512  # enough to tell what a file is
+SMALL_REMOTE_BYTES = 8 << 20  # such a file is fetched in one request
+
+
+class InputFile(NamedTuple):
+    base: Location  # the folder that was given, shared by its files
+    name: str
+    size: int
+    modified: int
+    problem: str = ""  # see `Entry`
+    linked: bool = False  # the same
+    named: bool = False  # given by itself, not found in a folder
+    real: str = ""  # its path without links, if the input has several that lead to it and not that one
+    wanted: frozenset[str] | None = None  # the only members of a tar or zip that need be read
+    start: bytes | None = None  # its first bytes, or all of them, if they have been read
+    input_name: str = ""  # if the run's inputs have names
+    limit: int | None = None  # only so many of its records are read
+
+    @classmethod
+    def alone(cls, location: Location, entry: Entry) -> "InputFile":
+        return cls(location.parent, entry.name, entry.size, entry.modified, linked=entry.linked, named=True)
+
+    @property
+    def location(self) -> Location:
+        return Location("", self.real) if self.real else self.base / self.name
+
+    @property
+    def id(self) -> str:
+        return printable(self.name)
+
+    @property
+    def content_suffix(self) -> str:
+        """In lower case, and without that of a compression."""
+        name = re.sub(r"\.(gz|bz2|zst)$", "", self.location.name.lower())
+        return "." + name.rpartition(".")[2] if "." in name else ""
+
+    def is_readable(self) -> bool:
+        try:
+            return not self.problem and self.head() is not None
+        except PermissionError:
+            return False
+
+    def head(self) -> bytes:
+        return self.location.read(HEAD_BYTES) if self.start is None else self.start[:HEAD_BYTES]
+
+    def read(self) -> bytes:
+        return self.start if self.start is not None and len(self.start) == self.size else self.location.read()
+
+    def open(self) -> BinaryIO:
+        return io.BytesIO(self.start) if self.start and len(self.start) == self.size else self.location.open()
+
+    def stamp(self, base: str = "") -> str:
+        """Changes when the file does. `base` may be a path that its folder had before."""
+        identity = f"{base or self.base}\0{self.id}\0{self.size}\0{self.modified}{self.problem}"
+        if self.input_name or self.limit:
+            identity += f"\0{self.input_name}\0{self.limit}"
+        return blake2b((identity + printable(self.real) if self.real else identity).encode(), digest_size=8).hexdigest()
+
+
+class Piece(NamedTuple):
+    """A byte range. Each format decides which records a range owns, so that ranges that tile a file share none."""
+
+    file: InputFile
+    start: int
+    end: int
+
+    @classmethod
+    def whole(cls, file: InputFile) -> "Piece":
+        return cls(file, 0, file.size)
+
+    def fetched(self) -> "Piece":
+        """With the file's start read once, for all who will look at it. On a store, each look is a request."""
+        file = self.file
+        takes_all = file.base.root and self.end - self.start == file.size <= SMALL_REMOTE_BYTES
+        start = file.location.read(None if takes_all else HEAD_BYTES)
+        return Piece(file._replace(start=start), self.start, self.end)
+
+
+class Format(ABC):
+    def skips(self, name: str) -> bool:
+        """Whether a file or folder with this name is passed over in a listing. Hadoop's rule by default."""
+        return name.startswith((".", "_"))
+
+    def choose(self, files: list[InputFile]) -> list[InputFile]:
+        """Of all that were listed, those that a run is to read."""
+        return files
+
+    @abstractmethod
+    def cuts(self, piece: Piece, wanted: list[int]) -> list[int]:
+        """Ascending offsets inside the piece, near the wanted ones, at which it may be split."""
+
+    @abstractmethod
+    def read(self, piece: Piece, tally: Tally) -> Iterator[pa.Table]: ...
+
+    def batches(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[pa.Table]:
+        for piece in pieces:
+            tally.source = str(piece.file.location)
+            yield from self.read(piece, tally)
+
+    def read_files(self, files: Iterable[InputFile]) -> Iterator[pa.Table]:
+        """In this process, outside a run. Damage is an error, once all that is whole has been given."""
+        tally = Tally()
+        yield from self.batches(map(Piece.whole, files), tally)
+        if tally.damage:
+            raise FacereduceError("\n".join(tally.damage))
+
+
+def batched(rows: Iterable[tuple[Any, ...]], schema: pa.Schema, most_bytes: int = BATCH_BYTES) -> Iterator[pa.Table]:
+    def table(rows: list[tuple[Any, ...]]) -> pa.Table:
+        return pa.table([list(column) for column in zip(*rows, strict=True)], schema=schema)
+
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += sum(len(cell) + 16 if isinstance(cell, str | bytes) else 16 for cell in row)
+        if size >= most_bytes:
+            yield table(batch)
+            batch, size = [], 0
+    if batch:
+        yield table(batch)

@@ -1,0 +1,1 @@
+"""SequenceFiles, without a JVM."""

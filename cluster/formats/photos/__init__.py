@@ -1,0 +1,1 @@
+"""Photos, from whatever holds them."""

@@ -1,0 +1,1 @@
+"""Lines, and tables that are saved as text."""

@@ -1,0 +1,74 @@
+"""Lines of bytes, as Hadoop Streaming exchanges them with a command."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.formats.containers import Kind, sniff
+from facereduce.cluster.formats.format import Piece
+from facereduce.cluster.formats.photos.kinds import is_photo
+from facereduce.cluster.formats.records import Records
+from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.formats.text import lines
+from facereduce.cluster.formats.values import rows_of, to_text
+
+HADOOP_BLOCK_BYTES = 128 << 20
+HADOOP_SLOP = 0.1  # of a block, by which a file's last split may be longer
+
+
+class RawLines(Records):
+    """One column of bytes, `line`. Text need not be UTF-8. Other records are their cells, with tabs between.
+
+    Files are cut only where Hadoop would, unless `cuts_anywhere`: a script may count on that to skip a header.
+    """
+
+    def __init__(self, encoding: str = "utf-8", cuts_anywhere: bool = False) -> None:
+        super().__init__(encoding)
+        self.cuts_anywhere = cuts_anywhere
+
+    def text_cuts(self, piece: Piece, wanted: list[int]) -> list[int]:
+        if self.cuts_anywhere:
+            return wanted
+        last = piece.end - int(HADOOP_SLOP * HADOOP_BLOCK_BYTES)
+        return list(range(piece.start + HADOOP_BLOCK_BYTES, last, HADOOP_BLOCK_BYTES))
+
+    def read(self, piece: Piece, tally: Tally) -> Iterator[pa.Table]:
+        if sniff(piece.file) is Kind.OTHER and not is_photo(piece.file.name, piece.file.head()):
+            found = (block.text().view(pa.binary()) for block in lines.blocks(piece, self.encoding, any_bytes=True))
+        else:
+            found = (_as_lines(table) for table in super().read(piece, tally))
+        return (pa.table({"line": each}) for each in found)
+
+
+def _as_lines(table: pa.Table) -> pa.Array:
+    if table.column_names == ["key", "value", "source"]:
+        table = table.remove_column(2)
+    rows = (list(row.values()) for row in rows_of(table))
+    texts = ("\t".join(map(_cell, cells[:1] if cells[1:] == [None] else cells)) for cells in rows)
+    return pa.array((text.encode(errors="surrogateescape") for text in texts), pa.binary())
+
+
+def _cell(value: Any) -> str:
+    return value.hex(" ") if isinstance(value, bytes) else to_text(value)  # as a BytesWritable prints itself
+
+
+def lines_in(chunks: Iterable[bytes], source: str) -> Iterator[pa.Array]:
+    """The chunks may end anywhere."""
+    rest = b""
+    for chunk in chunks:
+        found, rest = _whole_lines(rest + chunk, final=False)
+        if len(rest) > lines.MAX_LINE_BYTES:
+            raise FacereduceError(f"{source} gave a line of more than {lines.MAX_LINE_BYTES >> 20} MiB.")
+        if len(found):
+            yield found
+    if rest:
+        yield _whole_lines(rest, final=True)[0]
+
+
+def _whole_lines(data: bytes, final: bool) -> tuple[pa.Array, bytes]:
+    ends, nexts = lines.line_ends(data, "", final)
+    starts = np.append(0, nexts)
+    return lines.slices(data, starts[:-1], ends).view(pa.binary()), data[starts[-1] :]

@@ -1,0 +1,46 @@
+"""Refusing a job whose hooks would not do what its author thinks."""
+
+import inspect
+
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.job.job import Job, defines
+
+# Hadoop's and mrjob's names for a hook, and ours.
+_OUR_NAMES = {
+    "mapper": ["map", "map_batch"],
+    "mapper_raw": ["map", "map_batch"],
+    "combiner": ["combine", "combine_batch"],
+    "reducer": ["reduce", "reduce_batch"],
+    "partitioner": ["partition"],
+    "getPartition": ["partition"],
+    "get_partition": ["partition"],
+    "mapper_init": ["setup"],
+    "combiner_init": ["setup"],
+    "reducer_init": ["setup"],
+    "mapper_final": ["cleanup"],
+}
+_WITHOUT_COUNTERPART = {
+    "combiner_final": "Yield everything from `combine`.",
+    "reducer_final": "Run a second job on this one's result.",
+    "mapper_cmd": "Use `facereduce stream`.",
+    "combiner_cmd": "Use `facereduce stream`.",
+    "reducer_cmd": "Use `facereduce stream`.",
+}
+
+
+def refuse_mistaken_hooks(job: Job) -> None:
+    """The defaults pass records through, so a hook under another name would be ignored in silence."""
+    kind = type(job).__name__
+    for name, ours in _OUR_NAMES.items():
+        # Beside our hook, it is taken for a helper of that one.
+        if _has_method(job, name) and not defines(job, *ours):
+            raise FacereduceError(f"{kind} has a method `{name}`, which would never be called. Name it `{ours[0]}`.")
+    for name, advice in _WITHOUT_COUNTERPART.items():
+        if _has_method(job, name):
+            raise FacereduceError(f"{kind} has a method `{name}`, which would never be called. {advice}")
+    if defines(job, "secondary_key") and defines(job, "reduce_batch", "combine_batch"):
+        raise FacereduceError("`secondary_key` goes with `reduce`. In `reduce_batch`, sort the table.")
+
+
+def _has_method(job: Job, name: str) -> bool:
+    return inspect.isroutine(getattr(type(job), name, None))

@@ -1,0 +1,179 @@
+"""Reading what a job wrote."""
+
+import json
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from facereduce.cluster.core.errors import FacereduceError, LostFile
+from facereduce.cluster.core.options import Options
+from facereduce.cluster.core.version import ABOUT, FORMAT_VERSION
+from facereduce.cluster.formats.containers import Kind, sniff
+from facereduce.cluster.formats.format import InputFile, Piece
+from facereduce.cluster.formats.records import Records
+from facereduce.cluster.formats.schemas import common_schema, concatenated, conformed
+from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.formats.values import Pair, pairs_of, rows_of, table_of
+from facereduce.cluster.output.layout import ERRORS, SKIPPED, Workspace, read_record
+from facereduce.cluster.shuffle.sorting import sorted_tables, with_order, without_order
+from facereduce.cluster.storage.location import Location
+
+
+class Result:
+    """A finished output. It iterates as (key, value) pairs, part by part, and can be another job's input."""
+
+    def __init__(self, output: "str | os.PathLike[str] | Location") -> None:
+        self.location = Location.parse(output)
+        self._workspace = Workspace.holding(self.location)
+        manifest = read_record(self._workspace.manifest)
+        if manifest is None:
+            started = self._workspace.run_record.stat()
+            raise FacereduceError(
+                f"{self.location} is unfinished. Run its command again to complete it."
+                if started
+                else f"{self.location} is not the output of a job."
+            )
+        self.job: str = manifest["job"]
+        self.about: dict[str, Any] = manifest["about"]
+        # Of facereduce, Python and the main libraries: one entry for each set that made some of the rows.
+        self.versions: list[dict[str, str]] = manifest.get("versions", [{"facereduce": "0.1.0"}])
+        self.counters: Counter[str] = Counter(manifest["counters"])
+        self.seconds: dict[str, float] = manifest["seconds"]
+        self.damage: list[str] = manifest["damage"]
+        self.inputs: list[str] = manifest.get("inputs", [])  # as they were given; the first 20
+        self.finished: str | None = manifest.get("finished")  # in ISO form
+        self.skipped_suffixes: Counter[str] = Counter(manifest.get("skipped_suffixes", {}))
+        self.partitions: int = manifest["partitions"]  # 0 for a job without a reduce
+        self.limit: int | None = manifest.get("limit")  # if this is a trial, on so many records of the input
+        self._keeps_order: bool = manifest.get("keeps_order", False)
+        self._sort_column: str | None = manifest["sort_column"]
+        self._parts: dict[str, int] = manifest["parts"]
+
+    @staticmethod
+    def exists(location: Location) -> bool:
+        """Whether a run has begun on this output, finished or not."""
+        try:
+            return Workspace.of(location).run_record.stat() is not None
+        except PermissionError:  # to list what lies beside a file that may itself be read
+            return False
+
+    @staticmethod
+    def holds_files(location: Location) -> bool:
+        """Whether a job writes files there. As input such a folder is its files, though it opens as a `Result`."""
+        return Workspace.holding(location).files_folder == location
+
+    def __repr__(self) -> str:
+        return f"Result({str(self.location)!r})"
+
+    def __iter__(self) -> Iterator[Pair]:
+        return (pair for table in self.batches() for pair in pairs_of(table))
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        return (row for table in self.batches() for row in rows_of(table))
+
+    def table(self) -> pa.Table:
+        return concatenated(list(self.batches()) or [table_of([])])
+
+    def batches(self) -> Iterator[pa.Table]:
+        for part in self.parts():
+            try:
+                yield from read_part(part.location, part.size)
+            except LostFile:
+                raise FacereduceError(f"{part.location} is damaged. Delete it and run its command again.") from None
+
+    def sorted_batches(self) -> Iterator[pa.Table]:
+        """In the order of a merged file."""
+        parts = [(part.location, part.size) for part in self.parts()]
+        return merged_parts(parts, self._sort_column, Options.sort_memory, self._keeps_order)
+
+    def errors(self) -> Iterator[dict[str, Any]]:
+        """The records that were rejected: `key`, `source`, `reason` and `traceback`."""
+        return _json_lines(self.errors_file)
+
+    def skipped(self) -> Iterator[dict[str, Any]]:
+        """The copies, and the files that were not photos: `key`, `source` and `reason`. Those of its steps too."""
+        folder = self._workspace.folder
+        for entry in sorted(folder.files()):
+            if posixpath.basename(entry.name) == SKIPPED:
+                yield from _json_lines(folder / entry.name)
+
+    @property
+    def trial_notice(self) -> str | None:
+        if self.limit is None:
+            return None
+        return f"{self.location} is a trial on the first {self.limit:,} records (--limit), and not the whole result."
+
+    @property
+    def errors_file(self) -> Location:
+        return self._workspace.folder / ERRORS
+
+    @property
+    def holds_shards(self) -> bool:
+        return any(name.endswith(".seq") for name in self._parts)
+
+    def parts(self) -> list[InputFile]:
+        """The files that the manifest lists, whatever else lies in the folder."""
+        folder = self._workspace.folder
+        present = {entry.name: entry for entry in folder.files(recursive=False)}
+        for name, size in self._parts.items():
+            if name not in present or present[name].size != size:
+                raise FacereduceError(f"{folder / name} is missing or cut short. Run its command again to redo it.")
+        return [InputFile(folder, *present[name]) for name in self._parts]
+
+
+def _json_lines(location: Location) -> Iterator[dict[str, Any]]:
+    if entry := location.stat():
+        for table in Records().read_files([InputFile(location.parent, *entry)]):
+            yield from map(json.loads, table["value"].to_pylist())
+
+
+def about_file(file: InputFile) -> dict[str, Any]:
+    """What the run that wrote this part or merged file recorded. Empty if no run did."""
+    if sniff(file) is not Kind.PARQUET:
+        return Result(file.location).about if Result.exists(file.location) else {}
+    try:
+        with file.location.open() as stream:
+            recorded = json.loads((pq.read_schema(stream).metadata or {}).get(ABOUT, "{}"))
+    except pa.ArrowInvalid as error:
+        raise FacereduceError(f"{file.location} is damaged: {error}") from None
+    if recorded.get("format", 0) > FORMAT_VERSION:
+        raise FacereduceError(f"{file.location} is from a later release. Upgrade facereduce.")
+    return recorded.get("about", {})
+
+
+def read_part(location: Location, size: int) -> Iterator[pa.Table]:
+    tally = Tally()
+    try:
+        yield from Records().read(Piece.whole(InputFile(location.parent, location.name, size, 0)), tally)
+    except FileNotFoundError:
+        raise LostFile(location.name) from None
+    if tally.damage:
+        raise LostFile(location.name)
+
+
+def merged_parts(
+    parts: list[tuple[Location, int]], sort_column: str | None, memory: int, keeps_order: bool = False
+) -> Iterator[pa.Table]:
+    """Rows with equal keys stay in the order of the parts, which neither splits nor workers change."""
+    if parts:
+        schema = common_schema(part_schema(*part) for part in parts)
+        tables = (conformed(table, schema) for part in parts for table in read_part(*part))
+        if keeps_order:
+            yield from tables
+        else:
+            yield from map(without_order, sorted_tables((with_order(t, sort_column or 0) for t in tables), memory))
+
+
+def part_schema(part: Location, size: int) -> pa.Schema:
+    if part.suffix != ".parquet":
+        return next(read_part(part, size)).schema
+    try:
+        with part.open() as stream:
+            return pq.read_schema(stream)
+    except (pa.ArrowInvalid, FileNotFoundError):
+        raise LostFile(part.name) from None

@@ -1,0 +1,42 @@
+"""An attempt's side of `write_file` and `update_file`."""
+
+import os
+import zlib
+from collections.abc import Callable
+
+from facereduce.cluster.core.errors import BadRecord, FacereduceError
+from facereduce.cluster.output.files import Written, path_inside
+from facereduce.cluster.output.layout import Workspace
+
+
+class Outbox:
+    def __init__(self, workspace: Workspace | None, attempt: str, private: bool) -> None:
+        self._workspace, self._attempt, self._private = workspace, attempt, private
+        self.files: list[Written] = []
+
+    def write(self, name: str, content: Callable[[bytes | None], bytes | None], is_shared: bool) -> str | None:
+        if not self._workspace or not (folder := self._workspace.files_folder):
+            raise FacereduceError("a job that writes files must set `writes_files = True`.")
+        target = folder / (path := path_inside(name))
+        if not folder.root:
+            _refuse_unusable(target.path, folder.real().path)
+        former = target.read() if is_shared and target.stat() else None
+        if (data := content(former)) is None:
+            return None
+        staged = f"file-{self._attempt}-{len(self.files)}"
+        with (self._workspace.staging / staged).create(self._private) as stream:
+            stream.write(data)
+        self.files.append(
+            Written(path, staged, len(data), zlib.crc32(data), is_shared, zlib.crc32(former) if former else None)
+        )
+        return path
+
+
+def _refuse_unusable(target: str, real_folder: str) -> None:
+    parent = os.path.realpath(os.path.dirname(target))
+    if not f"{parent}/".startswith(f"{real_folder.rstrip('/')}/") or os.path.islink(target):
+        raise BadRecord(f"{target} is behind a link, which may lead out of the output")
+    while not os.path.lexists(parent):
+        parent = os.path.dirname(parent)
+    if not os.path.isdir(parent) or os.path.isdir(target):
+        raise BadRecord(f"{target} cannot be written, since a file or a folder is in its way")

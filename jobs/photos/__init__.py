@@ -1,1 +1,0 @@
-"""The jobs around `faces`: packing, copies, galleries, groups and the report."""

@@ -1,0 +1,108 @@
+"""Puts the survey, its pictures, the groups and the duplicates on the page."""
+
+import sys
+from datetime import datetime
+from typing import Any
+
+from facereduce import FacereduceError, Result
+from facereduce.jobs.report.album import Album
+from facereduce.jobs.report.companions import PER_GROUP, Duplicates, Groups
+from facereduce.jobs.report.saving import refuse_users_file, save
+from facereduce.jobs.report.survey import CONFIRMED, Survey, survey
+from facereduce.jobs.report.templates import render
+from facereduce.jobs.results.corrections import FILE_NAME, Corrections
+from facereduce.jobs.results.face_rows import FaceRows
+from facereduce.jobs.results.provenance import origin_of
+from facereduce.toolkit import Location, about_file, list_inputs
+
+FACES_IN_A_SAMPLE = 40
+
+
+def write_report(
+    results: str,
+    output: str,
+    groups: str | None = None,
+    duplicates: str | None = None,
+    overwrite: bool = False,
+    gallery: str | None = None,
+) -> None:
+    """`gallery` holds the corrections to keep. By default it is the one that named these results."""
+    target, location = Location.parse(output), Location.parse(results)
+    if target.suffix not in (".html", ".htm"):
+        raise FacereduceError(f"the report is a web page, so {output} should end in .html")
+    refuse_users_file(target, overwrite)
+    files = list_inputs(location, FaceRows())
+    result = Result(location) if Result.exists(location) else None
+    about = result.about if result else about_file(files[0])
+    folder, corrections = _corrections(gallery, about)
+    grouped, copies = Groups(groups) if groups else None, Duplicates(duplicates) if duplicates else None
+    wanted_ids = set().union(*(each.image_ids for each in (grouped, copies) if each))
+    seen = survey(FaceRows().read_files(files), corrections, wanted_ids)
+    if grouped:
+        grouped.join(seen.rows_wanted, location)
+    if copies:
+        copies.check(seen.rows_wanted, seen.samples, location)
+    written = max((file.modified for file in files), default=0)
+    album = _album(seen, grouped, copies, written)
+
+    finished = datetime.fromisoformat(result.finished) if result and result.finished else None
+    members = [
+        [[face["image_id"], face["box"]] for face in group.faces] for group in (grouped.shown if grouped else ())
+    ]
+    page = render(
+        "page.html",
+        title=location.name,
+        results=str(location),
+        finished=finished or datetime.fromtimestamp(written / 1e9),
+        limit=result and result.limit,
+        origin=about.get("origin") or origin_of(files),
+        survey=seen,
+        about=about,
+        seconds=_seconds(result),
+        groups=grouped,
+        copies=copies,
+        missing=album.missing,
+        corrections_file=folder and str(folder / FILE_NAME),
+        limits={"per_group": PER_GROUP, "per_sample": FACES_IN_A_SAMPLE, "confirmed": CONFIRMED},
+        data={"photos": album.photos, "faces": album.faces, "groups": members, "corrections": corrections.lines},
+    )
+    save(target, page)
+    print(f"Wrote {target}", file=sys.stderr)
+
+
+def _corrections(gallery: str | None, about: dict[str, Any]) -> tuple[Location | None, Corrections]:
+    recorded = about.get("gallery") or {}
+    if not (gallery or recorded):
+        return None, Corrections()
+    folder = Location.parse(gallery or recorded["folder"])
+    if (gallery or recorded.get("corrections")) and not folder.is_folder():
+        raise FacereduceError(
+            f"{folder} is not there, so the page could not keep its corrections. Name it with --gallery."
+        )
+    return folder, Corrections.in_gallery(folder)
+
+
+def _album(seen: Survey, groups: Groups | None, copies: Duplicates | None, written: int) -> Album:
+    album = Album(written)
+    for face in (face for faces in seen.least_certain.values() for face in faces):
+        album.add_face(face, face)
+    for face in (face for group in (groups.shown if groups else ()) for face in group.faces[:PER_GROUP]):
+        album.add_face(face, face)
+    for photo in seen.samples:
+        album.add_sample(photo)
+        photo["faces"].sort(key=lambda face: not face["name"])
+        for face in photo["faces"][:FACES_IN_A_SAMPLE]:
+            album.add_face(face, photo, with_picture=False)
+    if copies:
+        signed = max((part.modified for part in copies.result.parts()), default=0)
+        for row in (row for _, rows in copies.shown for row in rows):
+            album.add_copy(row, signed)
+    album.cut()
+    return album
+
+
+def _seconds(result: Result | None) -> dict[str, float]:
+    seconds = dict(result.seconds) if result else {}
+    if stages := {name: spent for name, spent in seconds.items() if name not in ("map", "merge")}:
+        seconds["read and write"] = max(0, seconds.pop("map") - sum(stages.values()))
+    return seconds

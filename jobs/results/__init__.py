@@ -1,0 +1,1 @@
+"""Face rows, what people have decided about them, and the photos behind them."""

@@ -1,0 +1,80 @@
+"""Where the models run, and how to feed a card without waiting for it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from facereduce.models.core.errors import ModelError
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A device, and whether the models run there as compiled kernels or as torch operators.
+
+    Only a CPU has the kernels. It can run the operators too, which is how a card's code is tested without one.
+    """
+
+    device: torch.device
+    compiled: bool
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float16 if self.device.type == "cuda" else torch.float32
+
+    def constant(self, array: np.ndarray) -> Tensor:
+        tensor = torch.tensor(array).to(self.device, self.dtype)
+        return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+def open_backend(name: str) -> Backend:
+    """`cpu`, `mps`, `cuda` or `cuda:N`. A device that is not there is an error, never a run on another."""
+    device = torch.device(name)
+    if device.type == "cuda":
+        if (device.index or 0) >= torch.cuda.device_count():
+            raise ModelError(
+                f"device {name} was asked for, but torch {torch.__version__} sees "
+                f"{torch.cuda.device_count()} CUDA devices. Install a CUDA build of torch, or use --device cpu."
+            )
+        device = torch.device("cuda", device.index or 0)
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.allow_tf32 = False  # it would move scores across MTCNN's thresholds
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise ModelError("device mps was asked for, but torch finds no Apple GPU. Use --device cpu.")
+    return Backend(device, compiled=device.type == "cpu")
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copies to the device without waiting for the work that is queued on it."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def _missing_from_bucket(count: int) -> int:
+    """Batches come in four sizes for each doubling, since cuDNN plans anew for each shape that it meets."""
+    return -count % (1 << max(0, count.bit_length() - 3))
+
+
+def bucketed(rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([rows, rows[-1:].repeat(_missing_from_bucket(len(rows)), axis=0)])
+
+
+def padded_to_bucket(batch: Tensor) -> Tensor:
+    return torch.cat([batch, batch[-1:].expand(_missing_from_bucket(len(batch)), *batch.shape[1:])])
+
+
+def convolve_with_relu(
+    maps: Tensor, weight: Tensor, bias: Tensor, stride: int | tuple[int, ...] = 1, padding: int | tuple[int, ...] = 0
+) -> Tensor:
+    """On a card this is one kernel, where `conv2d` and `relu` are three."""
+    strides, paddings = ((each, each) if isinstance(each, int) else each for each in (stride, padding))
+    if maps.is_cuda and torch.version.cuda:
+        return torch.cudnn_convolution_relu(maps, weight, bias, strides, paddings, (1, 1), 1)
+    return F.conv2d(maps, weight, bias, strides, paddings).relu_()
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only torch's own allocator raises the type. cuDNN, cuBLAS and pinned memory say it in words."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error) or "ALLOC_FAILED" in str(error)

@@ -1,0 +1,39 @@
+"""Frames for the CPU."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from facereduce.models.core.crop_geometry import crop
+
+
+class HostFrames:
+    def __init__(self, images: Sequence[Image.Image]) -> None:
+        self._images = images
+        self._arrays: dict[int, np.ndarray] = {}
+        self.sizes = np.array([image.size for image in images], np.int64).reshape(-1, 2)
+
+    def array(self, photo: int) -> np.ndarray:
+        """uint8 [height, width, 3]"""
+        if photo not in self._arrays:
+            self._arrays[photo] = np.asarray(self._images[photo])
+        return self._arrays[photo]
+
+    def quartered(self, photos: np.ndarray) -> "HostFrames":
+        images = (self._images[photo] for photo in photos)
+        return HostFrames([image.reduce(4, (0, 0, image.width // 4 * 4, image.height // 4 * 4)) for image in images])
+
+    def turned(self, quarter_turns: int) -> "HostFrames":
+        return HostFrames([image.rotate(90 * quarter_turns, expand=True) for image in self._images])
+
+    def cut(self, photos: np.ndarray, windows: np.ndarray, side: int) -> Tensor:
+        crops = np.empty((len(photos), side, side, 3), np.uint8)
+        for number, (photo, window) in enumerate(zip(photos, windows, strict=True)):
+            crops[number] = np.asarray(crop(self._images[photo], window, side))
+        return torch.from_numpy(crops)
+
+    def of_crops(self, crops: Tensor) -> "HostFrames":
+        return HostFrames([Image.fromarray(crop) for crop in crops.numpy()])

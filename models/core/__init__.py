@@ -1,0 +1,1 @@
+"""Small values and geometry that all the models share."""

@@ -1,0 +1,71 @@
+"""YuNet through kernels compiled for this processor, one photo at a time."""
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from facereduce.models.compute.cpu import stem
+from facereduce.models.compute.cpu.convolution import Tile
+from facereduce.models.compute.cpu.ir import F16, F32, Processor
+from facereduce.models.compute.cpu.kernels import max_pool
+from facereduce.models.compute.frames.host import HostFrames
+from facereduce.models.detectors.yunet import kernels
+from facereduce.models.detectors.yunet.network import Convolution, Unit, heads
+
+
+class CompiledYuNet:
+    """Maps are [height, width, channels]: float16 where the processor can multiply those, and else float32."""
+
+    canvas_step = 32
+
+    def __init__(self, first: Convolution, units: list[Unit], processor: Processor) -> None:
+        self._number, self._dtype = (F16, "float16") if processor.has_float16 else (F32, "float32")
+        processor = replace(processor, lanes=processor.lanes * (2 if processor.has_float16 else 1))
+        self._first_tile = Tile.fitting(len(first.bias), processor)
+        self._first = self._first_tile.pack(*first, slope=np.zeros_like(first.bias)).astype(self._dtype)
+        self._units = []
+        for unit in units:
+            tile = Tile.fitting(len(unit.pointwise.bias), processor)
+            packed = [np.ascontiguousarray(each, self._dtype) for each in kernels.pack(unit, tile)]
+            self._units.append((tile, packed, unit.relu))
+
+    def __call__(self, frames: HostFrames, tiles: np.ndarray, height: int, width: int) -> list[Tensor]:
+        outputs = []
+        for photo, left, top in tiles:
+            picture = frames.array(photo)[top : top + height, left : left + width]
+            outputs.append(heads(self, self._first_layer(picture, height, width)))
+        return [torch.from_numpy(np.stack(maps)) for maps in zip(*outputs, strict=True)]
+
+    def _first_layer(self, picture: np.ndarray, height: int, width: int) -> np.ndarray:
+        canvas = stem.blank_canvas(height, width, 0)
+        canvas[1 : 1 + picture.shape[0], 1 : 1 + picture.shape[1]] = picture
+        maps, rows = self._empty(height // 2, width // 2, self._first_tile.channels), self._empty(4, *canvas.shape[1:])
+        kernel = stem.stem(2, self._first_tile, self._number)
+        kernel(canvas, self._first, rows, maps, *maps.shape[:2], canvas[0].size)
+        return maps
+
+    def unit(self, number: int, maps: np.ndarray, pool: bool = False) -> np.ndarray:
+        (tile, packed, relu), (height, width, channels) = self._units[number], maps.shape
+        step = 2 if pool else 1
+        scratch = self._empty(kernels.ROWS, width + kernels.SPARE_PIXELS, tile.channels)
+        target = self._empty(height // step, width // step, tile.channels)
+        kernels.separable(channels, tile, relu, pool, self._number)(maps, *packed, scratch, target, height, width)
+        return target
+
+    def pool(self, maps: np.ndarray) -> np.ndarray:
+        height, width, channels = maps.shape
+        target = self._empty(height // 2, width // 2, channels)
+        max_pool(2, channels, self._number)(maps, target, 1, height, width, *target.shape[:2])
+        return target
+
+    def merge(self, fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
+        height, width, channels = coarse.shape
+        # In torch, because NumPy adds float16 one number at a time.
+        torch.from_numpy(fine).view(height, 2, width, 2, channels).add_(torch.from_numpy(coarse)[:, None, :, None])
+        return fine
+
+    def _empty(self, *shape: int) -> np.ndarray:
+        return np.empty(prod(shape) + kernels.SPARE_PIXELS * shape[-1], self._dtype)[: prod(shape)].reshape(shape)

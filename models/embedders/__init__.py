@@ -1,0 +1,1 @@
+"""The models that turn a face into a vector."""

@@ -1,0 +1,1 @@
+"""Decoding, comparing and blurring pictures."""

@@ -1,0 +1,1 @@
+"""From encoded photos to faces, with any detector and embedder."""

@@ -1,0 +1,78 @@
+"""Faces that were found to who they are: crop, embed, score against a gallery and check, all on the device."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from facereduce.models.compute.devices import Backend, upload
+from facereduce.models.compute.frames import Frames
+from facereduce.models.compute.protocols import Detect, Detector, Embedder
+from facereduce.models.core.detections import Detections
+from facereduce.models.core.stopwatch import Stopwatch
+from facereduce.models.people.gallery import RUNNERS_UP, Gallery, Nearest, nearest_on_device
+from facereduce.models.pipeline.quality import flaws_of
+
+
+class Identities(NamedTuple):
+    embeddings: Tensor  # [N, length] unit vectors, still on the device
+    flaws: np.ndarray  # [N] why a face cannot be recognised, or an empty text
+    people: np.ndarray  # [N, 4] the nearest in the gallery, if there is one,
+    cosines: np.ndarray  # [N, 4] and how near
+
+    @classmethod
+    def joined(cls, parts: Sequence["Identities"], order: np.ndarray) -> "Identities":
+        embeddings, *columns = zip(*parts, strict=True)
+        in_order = torch.cat(embeddings)[upload(order, embeddings[0].device)]
+        return cls(in_order, *(np.concatenate(column)[order] for column in columns))
+
+
+class Identifier:
+    def __init__(
+        self, embedder: Embedder, detector: Detector, detect: Detect, backend: Backend, stopwatch: Stopwatch
+    ) -> None:
+        self.network = embedder.load(backend)
+        self.crops_at_once = self.network.batch_size
+        self._embedder, self._detector, self._detect, self._stopwatch = embedder, detector, detect, stopwatch
+        self._on_host = backend.compiled
+        self._uploaded: tuple[Gallery, Tensor] | None = None
+
+    def __call__(
+        self, frames: Frames, reductions: np.ndarray, faces: Detections, gallery: Gallery | None, check_all: bool
+    ) -> Identities:
+        """`faces` are in pixels of the full-size photos. Unless `check_all`, only those that would be named are."""
+        in_frames = faces.scaled(1 / reductions)
+        vectors = self._vectors(frames, in_frames)
+        with self._stopwatch("embed"):
+            lengths = vectors.norm(dim=1)
+            embeddings = vectors / lengths.clamp(min=1e-12)[:, None]
+            closest = self._closest(embeddings, gallery)
+            flaws = np.where(lengths.cpu().numpy() > self._embedder.least_length, "", "shows too little").astype(object)
+        if gallery and not check_all:
+            flaws[~gallery.reaches_threshold(closest)] = "is a stranger's"
+        with self._stopwatch("check"):
+            left = np.flatnonzero(flaws == "")
+            widths = faces.sizes[left].min(axis=1)
+            flaws[left] = flaws_of(self._detector, self._detect, frames, in_frames.take(left), widths)
+        return Identities(embeddings, flaws, *closest)
+
+    def _vectors(self, frames: Frames, faces: Detections) -> Tensor:
+        windows, vectors = self._embedder.windows(faces, frames.sizes[faces.photo]), []
+        for start in range(0, len(windows), self.crops_at_once):
+            batch = slice(start, start + self.crops_at_once)
+            with self._stopwatch("crop"):
+                crops = frames.cut(faces.photo[batch], windows[batch], self._embedder.side)
+            with self._stopwatch("embed"):
+                vectors.append(self.network.run(crops))
+        return torch.cat(vectors).nan_to_num(0, 0, 0)
+
+    def _closest(self, embeddings: Tensor, gallery: Gallery | None) -> Nearest:
+        if not gallery:
+            return np.empty((len(embeddings), 0), int), np.empty((len(embeddings), 0))
+        if self._on_host:  # as `match` does it
+            return gallery.nearest_to(embeddings.numpy())
+        if not self._uploaded or self._uploaded[0] is not gallery:
+            self._uploaded = gallery, embeddings.new_tensor(gallery.people)
+        return nearest_on_device(embeddings, self._uploaded[1], 1 + RUNNERS_UP)

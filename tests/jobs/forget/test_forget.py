@@ -1,0 +1,136 @@
+"""After `forget`, no byte of an output holds the person, and everyone else is as they were."""
+
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from support import HERE, cat, facereduce, names_in, write
+
+from facereduce import FacereduceError, Result, run
+from facereduce.cluster.output import editing
+from facereduce.jobs.export.crops import ExportCrops
+from facereduce.jobs.export.groups import export_gallery
+from facereduce.jobs.export.table import ExportFaces
+from facereduce.jobs.export.xmp import ExportXmp
+from facereduce.jobs.faces import Faces
+from facereduce.jobs.faces.group import Group
+from facereduce.jobs.faces.match import Match
+from facereduce.jobs.forget.command import forget
+from facereduce.jobs.index.build import build_index
+from facereduce.jobs.index.search import Index
+from facereduce.jobs.report.page import write_report
+
+OUTPUTS = ["faces", "named.jsonl", "groups", "unsorted", "who", "flat.csv", "crops", "photos", "report.html"]
+
+
+def chain(**options):
+    options = HERE | options
+    run(Faces("gallery", keep_embeddings=True), "photos", "faces", **options)
+    run(Match("faces", "gallery", keep_embeddings=True), "faces", "named.jsonl", **options)
+    run(Group("faces"), "faces", "groups", **options)
+    build_index("named.jsonl", "who", **options)
+    run(ExportFaces(), "faces", "flat.csv", **options)
+    run(ExportCrops("faces"), "faces", "crops", **options)
+    run(ExportXmp("faces"), "faces", "photos", **options)
+
+
+@pytest.fixture
+def outputs(event):
+    write("gallery/Ann Lee/broken.jpg", "")  # whose warning names her
+    chain(overwrite=True)
+    export_gallery(Result("groups"), "faces", "unsorted")
+    write_report("faces", "report.html")
+    return OUTPUTS
+
+
+def every_byte():
+    """Also of what Parquet has compressed."""
+    for path in Path().rglob("*"):
+        if path.is_file() and path.parts[0] not in ("gallery", "others"):
+            yield path, str(path).encode() + path.read_bytes()
+            if path.suffix == ".parquet":
+                pq.write_table(pq.read_table(path), plain := io.BytesIO(), compression="none", use_dictionary=False)
+                yield path, plain.getvalue()
+
+
+def traces_of(prefix, name):
+    vectors = [row["faces"][0]["embedding"] for row in cat("faces") if row["image_id"].startswith(prefix)]
+    marks = [mark for vector in vectors for mark in (np.float32(vector[:4]).tobytes(), str(vector[:3])[1:-1].encode())]
+    return lambda: {
+        path.parts[0] for path, data in every_byte() if any(m in data for m in marks) or name in data.lower()
+    }
+
+
+def test_a_named_person_leaves_no_byte_and_no_rerun_brings_them_back(outputs):
+    traces, before = traces_of("an", b"ann lee"), cat("faces")
+    assert traces() >= {
+        "faces",
+        "named.jsonl",
+        "_named.jsonl.work",
+        "who",
+        "flat.csv",
+        "crops",
+        "photos",
+        "report.html",
+    }
+    untouched = dict(every_byte())
+    shown = facereduce("forget", "gallery/Ann Lee", *outputs).stdout
+    assert "faces: 5 faces' names and embeddings" in shown and "sent on" in shown and dict(every_byte()) == untouched
+
+    forget("gallery/Ann Lee", outputs, yes=True)
+    assert traces() == set() and not list(Path().rglob("shuffle-*"))
+    for row in before:
+        if row["image_id"].startswith("an"):
+            row["faces"][0] |= {"name": None, "similarity": None, "embedding": None, "recognisable": False}
+    assert cat("faces") == before and Result("faces").counters["faces_named"] == 10
+    assert Index("who").search("Ann Lee") == [] and len(Index("who").search("Zoë")) == 5
+    assert all(path.stat().st_mode & 0o077 == 0 for path in [*Path("faces").glob("part-*"), Path("named.jsonl")])
+
+    shutil.copy("photos/an0.jpg", "photos/an-new.jpg")
+    chain()
+    assert traces() == set()
+    shutil.rmtree("gallery/Ann Lee")
+    chain(overwrite=True)
+    assert traces() == set() and names_in("faces")["zo0.jpg"] == "Zoë"
+
+
+def test_a_stranger_is_known_by_their_face_alone(outputs):
+    traces, groups = traces_of("fo", b"no name"), cat("groups")
+    assert len(list(Path("unsorted").glob("*/*.jpg"))) == 10
+    forget(str(next(Path("others/fourth").iterdir())), outputs, yes=True)
+    assert traces() == set() and len(list(Path("unsorted").glob("*/*.jpg"))) == 5
+    assert cat("groups") == [row for row in groups if not (row["image_id"].startswith("fo") and row["face"] == 0)]
+
+
+@pytest.mark.parametrize("step", [0, 1, 3, 5])
+def test_it_can_be_killed_and_run_again(outputs, monkeypatch, step):
+    traces, real, calls = traces_of("an", b"ann lee"), editing._replace, []
+
+    def dies(*arguments):
+        real(*arguments)
+        if len(calls) == step:
+            raise KeyboardInterrupt
+        calls.append(1)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(editing, "_replace", dies)
+        forget("gallery/Ann Lee", outputs, yes=True)
+    with pytest.raises(FacereduceError, match="did not finish|incomplete"):
+        chain()
+    forget("gallery/Ann Lee", outputs, yes=True)
+    assert traces() == set()
+    chain()
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_a_merged_file_on_its_own_and_a_store(event, bucket, suffix):
+    for output in f"alone.{suffix}", f"{bucket}/faces":
+        run(Match("faces", "gallery", keep_embeddings=True), "faces", output, **HERE)
+    shutil.rmtree(f"_alone.{suffix}.work")
+    forget("gallery/Zoë", [f"alone.{suffix}", f"{bucket}/faces"], yes=True)
+    assert cat(f"alone.{suffix}") == cat(f"{bucket}/faces")
+    assert [name for name in names_in(f"alone.{suffix}").values() if name].count("Zoë") == 0
+    assert list(names_in(f"alone.{suffix}").values()).count("Ann Lee") == 5

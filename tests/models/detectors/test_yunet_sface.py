@@ -1,0 +1,120 @@
+"""The default pair against OpenCV's own classes, and each way of running it against the others."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from llvmlite import ir
+from PIL import Image
+from support import SAMPLES, json_lines
+from tensors import BACKENDS, COMPILED, IN_TORCH, frames_of
+from torchvision.ops import box_iou
+
+from facereduce.models.compute.cpu.ir import I32, U8, Function, Processor, host
+from facereduce.models.compute.sample_crops import sample_crops
+from facereduce.models.core.min_face import MinFace
+from facereduce.models.core.stopwatch import Stopwatch
+from facereduce.models.detectors.yunet import network as yunet
+from facereduce.models.detectors.yunet import scan
+from facereduce.models.detectors.yunet.compiled import CompiledYuNet
+from facereduce.models.detectors.yunet.in_torch import TorchYuNet
+from facereduce.models.embedders.sface import kernels as sface_kernels
+from facereduce.models.embedders.sface import network as sface
+from facereduce.models.embedders.sface.compiled import CompiledSFace
+from facereduce.models.pipeline.pipeline import FacePipeline, Search
+
+
+@pytest.fixture(scope="module")
+def opencv(shared, models, scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    for path in scenes[2::6]:
+        (folder / path.name).symlink_to(path)
+    rows = json_lines(subprocess.check_output([sys.executable, shared / "tools/opencv-faces", folder, "--embed"]))
+    return {folder / row["image_id"]: row["faces"] for row in rows}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_boxes_and_vectors_are_opencvs(opencv, models, backend):
+    ours = FacePipeline(models, backend)([path.read_bytes() for path in opencv], Search(MinFace(1)))
+    photo, theirs = zip(*((at, face) for at, faces in enumerate(opencv.values()) for face in faces), strict=True)
+    overlaps = box_iou(torch.tensor([face["box"] for face in theirs]), torch.tensor(ours.found.boxes)).numpy()
+    overlaps *= np.array(photo)[:, None] == ours.found.photo
+    cosines = [
+        float(
+            torch.cosine_similarity(ours.identities.embeddings[own.argmax()].cpu(), torch.tensor(face["embedding"]), 0)
+        )
+        for face, own in zip(theirs, overlaps, strict=True)
+        if "embedding" in face and own.max() >= 0.9
+    ]
+    assert len(cosines) > 50 and np.sum(overlaps.max(axis=1) >= 0.9) >= 0.98 * max(overlaps.shape)
+    assert np.median(cosines) >= 0.998 and np.quantile(cosines, 0.05) >= 0.97
+
+
+@pytest.mark.parametrize("size", [(32, 32), (97, 150), (250, 161)])
+@pytest.mark.parametrize("shape", [Processor(4, 32), Processor(8, 16), Processor(16, 32), 7], ids=str)
+def test_yunets_kernels_and_merged_units_give_the_plain_networks_outputs(models, size, shape):
+    weights, tiles = yunet.read_weights(models.detector.file.path), np.array([[0, 0, 0]])
+    image, canvas = Image.open(SAMPLES / "grace-hopper.jpg").resize(size), [-(-side // 32) * 32 for side in size[::-1]]
+    expected = TorchYuNet(*weights, IN_TORCH, merged_units=0)(frames_of([image], IN_TORCH), tiles, *canvas)
+    if isinstance(shape, Processor):
+        outputs = CompiledYuNet(*weights, shape)(frames_of([image], COMPILED), tiles, *canvas)
+    else:
+        outputs = TorchYuNet(*weights, IN_TORCH, merged_units=shape)(frames_of([image], IN_TORCH), tiles, *canvas)
+    torch.testing.assert_close(outputs, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_tiles_find_each_face_once(models, backend, monkeypatch):
+    face, sheet = Image.open(SAMPLES / "grace-hopper.jpg").resize((107, 125)), Image.new("RGB", (1070, 750))
+    for place in range(60):
+        sheet.paste(face, (place % 10 * 107, place // 10 * 125))
+    detect, frames = models.detector.load(backend, Stopwatch()), frames_of([sheet], backend)
+    whole = detect(frames, np.array([20]))
+    monkeypatch.setattr(scan, "TILE", 512)
+    monkeypatch.setattr(scan, "TILE_MARGIN", 128)
+    tiled = detect(frames, np.array([20]))
+    assert len(tiled.boxes) == len(whole.boxes) == 60
+    assert box_iou(torch.tensor(tiled.boxes), torch.tensor(whole.boxes)).amax(0).min() > 0.9
+
+
+@pytest.mark.parametrize("length", [1, 31, 129, 2560, 2561, 4000, 4608, 4609, 16320, 60000])
+def test_tiles_share_out_every_cell(length):
+    spans = scan._spans(length, 128)
+    assert [span.first for span in spans] == [0, *(span.stop for span in spans[:-1])] and spans[-1].stop >= length
+    assert all(span.start < length and span.length <= scan.TILE for span in spans)
+    assert spans[-1].start + spans[-1].length >= length
+
+
+def sums_of_products(f, name, result, *arguments):
+    """What Intel's and Arm's manuals say of these instructions, for a processor that lacks them."""
+    *total, first, second = arguments
+    if "vpdpbusd" in name:
+        first, second = (f.bitcast(each, ir.VectorType(U8, 4 * result.count)) for each in (first, second))
+    wide = ir.VectorType(I32, first.type.count)
+    products = f.mul((f.zext if "vpdpbusd" in name else f.sext)(first, wide), f.sext(second, wide))
+    sums, each = total[0] if total else result(None), first.type.count // result.count
+    for k in range(each):
+        sums = f.add(sums, f.shuffle_vector(products, products, result(list(range(k, first.type.count, each)))))
+    return sums
+
+
+@pytest.mark.parametrize(
+    "processor",
+    [
+        *[host()] * bool(host().products),
+        Processor(4, 32, products="sdot"),
+        Processor(8, 16, products="pmaddwd"),
+        Processor(16, 32, products="vnni"),
+    ],
+    ids=str,
+)
+def test_sface_in_8_bits_keeps_its_vectors_on_any_processor(models, processor, monkeypatch):
+    if processor is not host():
+        monkeypatch.setattr(Function, "intrinsic", sums_of_products)
+        monkeypatch.setattr(sface_kernels, "block", sface_kernels.block.__wrapped__)
+    flat = torch.tensor([0, 255], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 112, 112, 3)
+    crops = torch.cat([sample_crops(4, 112, seed=0), flat])
+    vectors = CompiledSFace(sface.read_weights(models.embedder.file.path), 112, processor)(crops)
+    assert torch.cosine_similarity(vectors, models.embedder.load(IN_TORCH).run(crops)).min() >= 0.99

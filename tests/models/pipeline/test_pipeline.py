@@ -1,0 +1,125 @@
+"""The whole path that a card takes, against the CPU's, for both pairs."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+from operators import OperatorCount
+from PIL import Image
+from support import SAMPLES
+from tensors import COMPILED, IN_TORCH, TENSOR_BACKENDS
+
+from facereduce.models.core.min_face import MinFace
+from facereduce.models.detectors.mtcnn import Mtcnn
+from facereduce.models.embedders.facenet import FaceNet
+from facereduce.models.pipeline.catalogue import Models
+from facereduce.models.pipeline.pipeline import FacePipeline, Search, load_pipeline
+
+
+def jpeg(image, **options):
+    image.save(stream := io.BytesIO(), "JPEG", quality=95, **options)
+    return stream.getvalue()
+
+
+@pytest.fixture(scope="module")
+def files():
+    """Of several sizes, with bad ones among them, a tagged one, a sideways one and one with no face."""
+    collins, hopper = (Image.open(path) for path in sorted(SAMPLES.iterdir()))
+    (exif := Image.Exif())[0x0112] = 6
+    lying = collins.resize((300, 300)).transpose(Image.Transpose.ROTATE_90)
+    blank = Image.new("RGB", (90, 60))
+    small = jpeg(hopper.resize((171, 200)))
+    return [jpeg(hopper), b"broken", jpeg(lying, exif=exif), small[:2000], jpeg(blank), small, jpeg(lying)]
+
+
+@pytest.fixture(params=["default pair", "facenet-pytorch's pair"])
+def pair(request):
+    if request.param == "default pair":
+        return request.getfixturevalue("models")
+    return Models(Mtcnn(), FaceNet(request.getfixturevalue("weights")))
+
+
+def assert_same(ours, expected, pixels, cosine):
+    assert ours.errors == expected.errors and np.array_equal(ours.found.photo, expected.found.photo)
+    assert np.array_equal(ours.sizes, expected.sizes) and np.array_equal(
+        ours.identities.flaws, expected.identities.flaws
+    )
+    np.testing.assert_allclose(ours.found.boxes, expected.found.boxes, atol=pixels, rtol=0)
+    assert (
+        torch.cosine_similarity(ours.identities.embeddings.cpu(), expected.identities.embeddings.cpu()).min() >= cosine
+    )
+
+
+@pytest.mark.parametrize("backend", TENSOR_BACKENDS)
+@pytest.mark.parametrize("search", [Search(turned=True), Search(MinFace(share=0.15))], ids=["turned", "reduced"])
+def test_the_tensor_path_gives_the_cpus_faces(pair, backend, search, files):
+    expected = load_pipeline(pair, "cpu")(files, search)
+    assert sorted(expected.errors) == [1, 3] and {0, 2, 5} <= set(expected.found.photo)
+    assert_same(FacePipeline(pair, backend, threads=2)(files, search), expected, pixels=2, cosine=0.98)
+
+
+def test_a_photos_faces_do_not_depend_on_its_group(pair, files):
+    pipeline = FacePipeline(pair, COMPILED)
+    expected = pipeline(files, Search())
+    pipeline.group_pixels = pipeline.identifier.crops_at_once = 1
+    assert_same(pipeline(files, Search()), expected, pixels=0, cosine=0.99999)
+
+
+@pytest.mark.parametrize("stage", ["upload", "detect", "embed"])
+def test_running_out_of_memory_halves_the_batch_and_loses_no_photo(models, files, stage, monkeypatch):
+    pipeline = FacePipeline(models, IN_TORCH, threads=2)
+    expected, pixels = pipeline(files * 2, Search()), pipeline.group_pixels
+
+    def cramped(work, size):
+        def run(*arguments):
+            if size(arguments[0]) > 1:
+                raise torch.OutOfMemoryError if stage != "detect" else RuntimeError("CUDNN_STATUS_ALLOC_FAILED")
+            return work(*arguments)
+
+        return run
+
+    if stage == "upload":
+        monkeypatch.setattr(pipeline._decoder, "decode", cramped(pipeline._decoder.decode, lambda p: len(p) / 3))
+    elif stage == "detect":
+        pipeline.detect = cramped(pipeline.detect, lambda frames: frames.sizes.prod(axis=1).sum() / 400_000)
+    else:
+        pipeline.identifier.network = pipeline.identifier.network._replace(
+            run=cramped(pipeline.identifier.network.run, len)
+        )
+    assert_same(pipeline(files * 2, Search()), expected, pixels=0.01, cosine=0.9999)
+    assert pipeline.group_pixels < pixels
+
+
+def test_a_card_that_has_no_room_for_one_photo_is_an_error_and_not_the_photos(models, files):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    (pipeline := FacePipeline(models, IN_TORCH)).detect = full
+    with pytest.raises(torch.OutOfMemoryError):
+        pipeline(files, Search())
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_a_card_that_really_is_full(models, files):
+    pipeline = FacePipeline(models, TENSOR_BACKENDS[1].values[0], threads=2)
+    expected, pixels = pipeline(files * 100, Search()), pipeline.group_pixels
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 300e6
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.get_device_properties().total_memory)
+    try:
+        assert_same(pipeline(files * 100, Search()), expected, pixels=2, cosine=0.99)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert pipeline.group_pixels < pixels
+
+
+def test_operator_calls_and_syncs_do_not_grow_with_the_photos(pair, files):
+    pipeline, counts = FacePipeline(pair, IN_TORCH), []
+    pipeline.identifier.crops_at_once = 100
+    for copies in 1, 12:
+        with OperatorCount() as count:
+            pipeline([files[5]] * copies, Search())
+        counts.append((count.calls, count.syncs))
+    assert counts[0] == counts[1] and 0 < count.syncs < 50 < count.calls
