@@ -10,7 +10,7 @@ from facereduce.models.compute.devices import Backend
 from facereduce.models.compute.protocols import Embedder, Network
 from facereduce.models.embedders.facenet.network import standardised
 from facereduce.models.people.metrics import pair_accuracy
-from facereduce.models.pipeline.catalogue import Wanted
+from facereduce.models.pipeline.catalogue import ModelChoice
 from facereduce.models.pipeline.main_face import most_prominent
 from facereduce.models.pipeline.pipeline import Search, load_pipeline
 
@@ -33,7 +33,7 @@ if __name__ == "__main__":
     )
     table("Embedder", "Mean cosine with float32", "Least", "Pair accuracy", "In float32")
     for name in "sface", "facenet":
-        pipeline = load_pipeline(Wanted(embedder=name).models(embeds=True), "cpu")
+        pipeline = load_pipeline(ModelChoice(embedder=name).models(embeds=True), "cpu")
         fast, precision = (
             pipeline(files, Search(choose=most_prominent)).identities.embeddings.numpy(),
             pipeline.identifier.network.precision,

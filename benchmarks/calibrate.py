@@ -18,7 +18,7 @@ from facereduce.models.core.thresholds import RATES, StrangerBell, Thresholds, d
 from facereduce.models.people import gallery
 from facereduce.models.people.clustering import cluster
 from facereduce.models.people.gallery import Gallery
-from facereduce.models.pipeline.catalogue import Models, Wanted
+from facereduce.models.pipeline.catalogue import ModelChoice, Models
 from facereduce.models.pipeline.main_face import most_prominent
 from facereduce.models.pipeline.pipeline import Search, load_pipeline
 
@@ -90,7 +90,7 @@ def main() -> None:
     parser.add_argument("--embedder", default="sface")
     parser.add_argument("--table", action="store_true")
     args = parser.parse_args()
-    models = Wanted(args.detector, args.embedder).models(embeds=True)
+    models = ModelChoice(args.detector, args.embedder).models(embeds=True)
     measured, (vectors, names, clear) = models.thresholds, embed(models, args.folders)
     if args.table:
         return print_table(vectors, names, measured.runner_up_weight if measured else 0)

@@ -9,7 +9,6 @@ command takes on one small photo per core, which is shown as start-up.
 import argparse
 import multiprocessing
 import os
-import shutil
 import sys
 import tempfile
 import time
@@ -39,11 +38,11 @@ def bare_share(work: Work, paths: list[Path]) -> tuple[float, Counter[str]]:
 
     from facereduce.models.core.min_face import MinFace
     from facereduce.models.people.gallery import Gallery
-    from facereduce.models.pipeline.catalogue import Wanted
+    from facereduce.models.pipeline.catalogue import ModelChoice
     from facereduce.models.pipeline.pipeline import Search, load_pipeline
 
     torch.set_num_threads(1)
-    pipeline = load_pipeline(Wanted(work.detector, work.embedder).models(embeds=bool(work.embedder)), "cpu")
+    pipeline = load_pipeline(ModelChoice(work.detector, work.embedder).models(embeds=bool(work.embedder)), "cpu")
     search = Search(MinFace.parse(work.min_face))
     if who := pipeline([paths[0].read_bytes()], search).identities:
         gallery = Gallery.build(["one"], ["one"], who.embeddings[:1].numpy(), pipeline.models.thresholds)
@@ -88,9 +87,10 @@ def compare(work: Work, scratch: Path) -> dict[str, float]:
 
 
 def copies(paths: list[Path], folder: Path, times: int = 1) -> Path:
+    """Each has other bytes at its end, since the job would detect equal files only once."""
     folder.mkdir()
     for number, path in enumerate(paths * times):
-        shutil.copyfile(path, folder / f"{number:06d}-{path.name}")
+        (folder / f"{number:06d}-{path.name}").write_bytes(path.read_bytes() + b"%d" % number)
     return folder
 
 

@@ -38,7 +38,7 @@ from facereduce.models.detectors.yunet.in_torch import TorchYuNet
 from facereduce.models.detectors.yunet.network import read_weights
 from facereduce.models.images.decode import Photo
 from facereduce.models.people.gallery import Gallery
-from facereduce.models.pipeline.catalogue import Wanted
+from facereduce.models.pipeline.catalogue import ModelChoice
 from facereduce.models.pipeline.main_face import most_prominent
 from facereduce.models.pipeline.pipeline import FacePipeline, Faces, Search
 
@@ -74,7 +74,7 @@ def card() -> Backend:
 
 @cache
 def pipeline(embedder: str, backend: Backend, threads: int = 0) -> FacePipeline:
-    return FacePipeline(Wanted(embedder=embedder).models(embeds=True), backend, threads)
+    return FacePipeline(ModelChoice(embedder=embedder).models(embeds=True), backend, threads)
 
 
 def wait_for_card() -> None:

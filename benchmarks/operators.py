@@ -10,7 +10,7 @@ from measure import SHARED, row, table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from facereduce.models.compute.devices import Backend
-from facereduce.models.pipeline.catalogue import Wanted
+from facereduce.models.pipeline.catalogue import ModelChoice
 from facereduce.models.pipeline.pipeline import CARD_PIXELS, FacePipeline, Search
 
 
@@ -30,7 +30,7 @@ class OperatorCount(TorchDispatchMode):
 if __name__ == "__main__":
     table("Group", "Operator calls", "Syncs")
     for embedder in "sface", "facenet":
-        pipeline = FacePipeline(Wanted(embedder=embedder).models(embeds=True), Backend(torch.device("cpu"), False))
+        pipeline = FacePipeline(ModelChoice(embedder=embedder).models(embeds=True), Backend(torch.device("cpu"), False))
         pipeline.group_pixels, pipeline.identifier.crops_at_once = CARD_PIXELS, 512
         for kind, folder, count in ("portrait", "lfw", 1), ("portraits", "lfw", 128), ("scenes", "wider", 16):
             paths = sorted((SHARED / "data" / folder / "photos").rglob("*.jpg"))[:count]

@@ -26,7 +26,7 @@ from facereduce.cluster.formats.records import Records
 from facereduce.cluster.formats.tally import Tally
 from facereduce.jobs.results.face_rows import FlatFaces, nested, row_schema
 from facereduce.models.people.gallery import Gallery
-from facereduce.models.pipeline.catalogue import Wanted
+from facereduce.models.pipeline.catalogue import ModelChoice
 
 PORTRAIT = Path(__file__).parent.parent / "models/samples/grace-hopper.jpg"
 
@@ -71,7 +71,7 @@ def group(scratch: Path) -> None:
     """100,000 people with ten faces each, at a cosine of 0.8 between two faces of one person."""
     random, people, step = np.random.default_rng(0), 100_000, 2000
     centres = unit(random.standard_normal((people, 128), np.float32))
-    about = {"format": 2, "about": {"embeddings": True} | Wanted(embedder="sface").models(embeds=True).describe()}
+    about = {"format": 2, "about": {"embeddings": True} | ModelChoice(embedder="sface").models(embeds=True).describe()}
     schema = row_schema(embeddings=True, dated=False).with_metadata({"facereduce": json.dumps(about)})
     with pq.ParquetWriter(scratch / "faces.parquet", schema, use_dictionary=False) as writer:
         for start in range(0, 10 * people, step):

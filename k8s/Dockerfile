@@ -1,6 +1,6 @@
 # From the repository's root:
-#   docker build -f k8s/Dockerfile -t facereduce:cpu .
-#   docker build -f k8s/Dockerfile -t facereduce:cuda --build-arg TORCH=cu130 .
+#   docker build -f k8s/Dockerfile -t facereduce:0.3.0-cpu .
+#   docker build -f k8s/Dockerfile -t facereduce:0.3.0-cuda --build-arg TORCH=cu130 .
 # torch's wheels carry the CUDA libraries, and the node supplies the driver.
 FROM python:3.11-slim
 ARG TORCH=cpu
@@ -10,7 +10,9 @@ RUN --mount=target=/source uv pip install --system --no-cache --compile-bytecode
 
 USER 1000
 WORKDIR /home/ray
-ENV HOME=/home/ray RAY_USAGE_STATS_ENABLED=0 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV HOME=/home/ray RAY_USAGE_STATS_ENABLED=0 NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
+# GKE mounts the driver here, and tells no one.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 ENV FACEREDUCE_MODELS=/home/ray/models
 # Fetched and checked now, so that no pod needs the network for them.
 ARG MODELS="yunet sface"

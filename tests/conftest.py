@@ -18,7 +18,7 @@ from facereduce.models.embedders.sface import SFace
 from facereduce.models.pipeline.catalogue import Models
 from facereduce.models.weights.files import UsersFile
 
-os.environ.pop("FACEREDUCE_WEIGHTS", None)  # it would make FaceNet the default in every test
+os.environ.pop("FACEREDUCE_WEIGHTS", None)  # tests name the file, or else must do without
 os.environ.pop("RAY_ADDRESS", None)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -53,14 +53,24 @@ def scenes(shared):
     return sorted((shared / "data/wider/photos").iterdir())
 
 
+def source_of(commit, folder):
+    source = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    need(source.returncode == 0, "the earlier releases are not in this checkout's history")
+    subprocess.run(["tar", "-x"], input=source.stdout, cwd=folder, check=True)
+    return folder / "src"
+
+
 @pytest.fixture(scope="session")
 def first_release(tmp_path_factory):
     """The folder to import release 0.1.0 from."""
-    source = subprocess.run(["git", "archive", "4a92abc"], cwd=ROOT, capture_output=True)
-    need(source.returncode == 0, "the first release is not in this checkout's history")
-    subprocess.run(["tar", "-x"], input=source.stdout, cwd=(folder := tmp_path_factory.mktemp("release")), check=True)
-    (folder / "src/pi_heif.py").write_text("from pillow_heif import register_heif_opener")  # a dependency that it had
-    return folder / "src"
+    folder = source_of("4a92abc", tmp_path_factory.mktemp("release"))
+    (folder / "pi_heif.py").write_text("from pillow_heif import register_heif_opener")  # a dependency that it had
+    return folder
+
+
+@pytest.fixture(scope="session")
+def second_release(tmp_path_factory):
+    return source_of("b41b39c", tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture

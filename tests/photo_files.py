@@ -11,14 +11,16 @@ import pyarrow.compute as pc
 
 from facereduce import Photos
 from facereduce.cluster.formats.hadoop import sequencefile, writables
-from facereduce.toolkit import ExtendedJob
+from facereduce.toolkit import ScanJob
 
 JPEG = b"\xff\xd8\xff and so on"
 
 
-class Sizes(ExtendedJob):
+class Sizes(ScanJob):
+    """`seen` has each content that it scans."""
+
     input_format = Photos()
-    one_row_per_record = True
+    scan_columns = ("size",)
 
     def __init__(self):
         self.seen, self.setups = [], []
@@ -29,9 +31,12 @@ class Sizes(ExtendedJob):
     def setup(self):
         self.setups.append(1)
 
+    def scan_batch(self, batch):
+        self.seen += batch["value"].to_pylist()
+        return pa.table({"digest": batch["key"], "size": pc.binary_length(batch["value"])})
+
     def map_batch(self, batch):
-        self.seen += batch["key"].to_pylist()
-        return pa.table({"id": batch["key"], "source": batch["source"], "size": pc.binary_length(batch["value"])})
+        return pa.table({"id": batch["key"], "source": batch["source"], "size": batch["size"]})
 
 
 def pairs(members):

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 
@@ -99,6 +100,8 @@ def serve():
     def remove(number):
         cluster.worker_nodes.discard(nodes[number])
         nodes[number].kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
+        while nodes[number].node_id in cluster.global_state._live_node_ids():  # or the next test would count on it
+            time.sleep(0.1)
 
     def replace():
         dead = [

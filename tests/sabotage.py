@@ -84,7 +84,7 @@ def thaw(struck):
 
 
 def spoil(folder, action, seed):
-    files = sorted([*folder.glob("part-*"), *folder.glob("_facereduce/shuffle-*")])
+    files = sorted([*folder.rglob("part-*"), *folder.glob("_facereduce/shuffle-*")])
     victim = files[seed % len(files)]
     victim.unlink() if action == "delete file" else os.truncate(victim, victim.stat().st_size // 2)
 

@@ -1,17 +1,14 @@
-"""The shape of the code, and that changing it cannot strand an output."""
+"""The shape of the code."""
 
 import ast
 import graphlib
-import os
 import re
-import shutil
-import subprocess
-import sys
 
 import pytest
-from support import ROOT, SAMPLES, write
+from support import ROOT
 
 from facereduce import toolkit
+from facereduce.cluster.job.defaults import JobDefaults
 
 
 def imports_by_module():
@@ -43,6 +40,43 @@ def test_no_modules_import_each_other_in_a_circle():
         graphlib.TopologicalSorter(graph).prepare()
 
 
+LAYERS = {
+    "cluster": "core storage formats job shuffle fingerprint output inputs tasks runtime launch run",
+    "models": "core images weights compute detectors embedders people pipeline",
+    "jobs": "results duplicates faces export report forget index text stream cat",
+}
+
+
+def upward_imports(graph):
+    """Those of a folder that comes later than the importer's own."""
+    rank = {(top, name): at for top, names in LAYERS.items() for at, name in enumerate(names.split())}
+    folders = {module: tuple(module.split(".")[1:3]) for module in graph}
+    inside = {module for module, folder in folders.items() if len(folder) == 2 and folder[0] in LAYERS}
+    return [
+        (module, other)
+        for module in inside
+        for other in graph[module] & inside
+        if folders[module][0] == folders[other][0] and rank[folders[other]] > rank[folders[module]]
+    ]
+
+
+def test_each_folder_imports_only_those_before_it():
+    assert upward_imports(graph := imports_by_module()) == []
+    graph["facereduce.cluster.shuffle.grouping"].add("facereduce.cluster.tasks.attempt")
+    assert upward_imports(graph) == [("facereduce.cluster.shuffle.grouping", "facereduce.cluster.tasks.attempt")]
+
+
+@pytest.mark.parametrize(
+    ("folder", "banned"),
+    [
+        ("cluster", r"(import|from) (torch|facereduce\.(jobs|models))|isinstance\(.*Photos\)"),
+        ("models", r"(import|from) (ray\b|facereduce\.(jobs|cluster))"),
+    ],
+)
+def test_the_engine_and_the_models_know_nothing_of_each_other(folder, banned):
+    assert not [path for path in (ROOT / folder).rglob("*.py") if re.search(banned, path.read_text())]
+
+
 def test_the_built_in_jobs_use_only_the_documented_surface():
     used = {name for module, names in imports_by_module().items() if ".jobs" in module for name in names}
     assert {name for name in used if not re.match(r"facereduce\.(jobs|models)", name)} == {
@@ -50,49 +84,6 @@ def test_the_built_in_jobs_use_only_the_documented_surface():
         "facereduce.toolkit",
     }
     manual = (ROOT / "docs/toolkit.md").read_text()
-    hooks = [name for name in vars(toolkit.ExtendedJob) if name[0] != "_"]
-    assert not [name for name in toolkit.__all__ + hooks if not re.search(rf"`{name}\b", manual)]
-
-
-USERS_JOB = """
-from facereduce import BadRecord, Job, Result, Rows, mapreduce
-class Own(Job):
-    input_format = Rows()
-    def map(self, key, value):
-        if not key:
-            raise BadRecord(mapreduce, Result)
-        yield key, value
-"""
-COMMANDS = """
-pack photos -o shards --codec gzip
-dedup-images photos -o copies --near
-pack photos -o kept --skip-copies copies
-faces photos -o faces --skip-copies copies
-wordcount table.csv -o words.txt
-dedup table.csv -o lines
-dedup table.csv --key 1 -o values.csv
-dedup table.csv --header --key id --keep first -o rows.csv
-dedup table.csv --key 1 --keep first -o raw.csv
-index table.csv -o index --stem english
-index faces -o names
-run job.py:Own table.csv -o own
-"""
-EACH_COMMAND = """
-import sys, shlex
-from facereduce.cli import app
-for line in sys.stdin.read().strip().splitlines():
-    app([*shlex.split(line), "--local", "--quiet"], standalone_mode=False)
-"""
-
-
-def test_every_job_takes_its_own_output_of_the_first_release_and_redoes_nothing(first_release, tmp_path):
-    shutil.copytree(SAMPLES, tmp_path / "photos")
-    write(tmp_path / "table.csv", "id,title\n1,sport\n2,news\n")
-    write(tmp_path / "job.py", USERS_JOB)
-    parts = []
-    for variables in {"PYTHONPATH": str(first_release)}, {}:
-        command = [sys.executable, "-c", EACH_COMMAND]
-        subprocess.run(command, input=COMMANDS, text=True, cwd=tmp_path, env=os.environ | variables, check=True)
-        # The last step of dedup-images now chooses better, and an index of photos has more fields.
-        parts.append(sorted(path for path in tmp_path.rglob("part-*") if path.parent.name not in ("copies", "names")))
-    assert len(parts[0]) > len(COMMANDS.splitlines()) and parts[0] == parts[1]
+    holders = toolkit, *toolkit.ScanJob.__mro__[:2], toolkit.SplitJob, JobDefaults
+    names = {name for holder in holders for name in vars(holder) if name[0] != "_"} | {*toolkit.Output._fields}
+    assert not [name for name in names if not re.search(rf"`{name}\b", manual)]

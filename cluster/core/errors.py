@@ -8,6 +8,18 @@ class FacereduceError(Exception):
     """Ends the job. The message is written for the user."""
 
 
+class UsersFileError(FacereduceError):
+    """Made of a file that stands where one is to be written, and is not ours as we wrote it."""
+
+    def __str__(self) -> str:
+        advice = "Move it away, or replace it with --overwrite."
+        return f"{self.args[0]} was edited since facereduce wrote it, or is another file. {advice}"
+
+
+class InputLost(FacereduceError):
+    """A rerun is refused, since its input lacks much of what the result was made from."""
+
+
 class BadRecord(Exception):
     """Raised by `map`: this record is listed with the message as its reason, and the job goes on."""
 
@@ -29,6 +41,9 @@ class JobRaised(Exception):
 
 class LostFile(Exception):
     """A committed file is missing or damaged, so the task that wrote it has to run again."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} is missing or damaged. Run the command that made it again."
 
 
 class Damaged(Exception):

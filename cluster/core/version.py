@@ -3,8 +3,8 @@
 import platform
 from contextlib import suppress
 
-__version__ = "0.2.0"
-FORMAT_VERSION = 2  # of all that is stored
+__version__ = "0.3.0"
+FORMAT_VERSION = 3  # of all that is stored
 ABOUT = b"facereduce"  # the key of a stored file's metadata: that version, and what the job says of itself
 
 

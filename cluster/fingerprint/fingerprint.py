@@ -1,4 +1,4 @@
-"""What decides whether earlier results may be kept.
+"""A job's values and source files.
 
 A job whose fields, data files or reachable code differ is another job, and is refused. Behind that stands a blunter
 rule: if any source file that the job had loaded was edited, all is done again.
@@ -12,12 +12,9 @@ from typing import Any
 
 from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.fingerprint import source_files
-from facereduce.cluster.fingerprint.source_files import Source
-from facereduce.cluster.fingerprint.values import Walk
-from facereduce.cluster.formats.photos.reader import Photos
-from facereduce.cluster.job.extended_job import extended
-from facereduce.cluster.job.job import Job, defines
-from facereduce.cluster.output.stored_names import is_ours
+from facereduce.cluster.fingerprint.source_files import Source, is_ours
+from facereduce.cluster.fingerprint.values import ValueDigest
+from facereduce.cluster.job.job import Job
 from facereduce.cluster.storage.location import Location
 
 
@@ -25,20 +22,16 @@ class Fingerprint:
     def __init__(self, job: Job) -> None:
         fields = job.fingerprint_fields()
         parts = {"the field code" if name == "code" else name: value for name, value in fields.items()}
-        self._walks = {name: Walk(value) for name, value in (parts | {"code": type(job)}).items()}
+        self._values = {name: ValueDigest(value) for name, value in (parts | {"code": type(job)}).items()}
         # One for each field, so that a refusal can say what changed.
-        self.digests = {name: walk.digest for name, walk in self._walks.items()}
+        self.digests = {name: value.digest for name, value in self._values.items()}
         paths = [job.data_files] if isinstance(job.data_files, str | os.PathLike) else job.data_files
         self.digests |= {f"data in {path}": _content_digest(Location.parse(path)) for path in paths}
 
-        self._modules = {module for walk in self._walks.values() for module in walk.user_modules}
+        self._modules = {module for value in self._values.values() for module in value.user_modules}
         classes = {kind.__module__ for kind in type(job).__mro__ if issubclass(kind, Job)}
         self._packages = frozenset(module.partition(".")[0] for module in classes if not is_ours(module))
-        self._chooses_partitions = defines(job, "partition")
-        self._revision = extended(job).revision
-        # In format 1, the copies to be skipped were part of the fingerprint.
-        is_stock_photos = isinstance(job.input_format, Photos) and is_ours(type(job.input_format).__module__)
-        self._since_dropped = {"skip-copies"} | ({"input_format"} if is_stock_photos and not self._packages else set())
+        self._about = job.describe_run()
         self.has_users_code = bool(self._modules or self._packages)
         if self.has_users_code:
             source_files.forget_edited_modules(in_use=self._modules)
@@ -56,25 +49,24 @@ class Fingerprint:
 
     def differences(self, earlier: dict[str, Any]) -> list[str]:
         """The names that make it another job than that of an earlier run's record."""
-        changed = self._changed(earlier)
-        if "sources" not in earlier and self.has_users_code:  # format 1 missed some fields: see `doubt`
-            changed &= earlier["fingerprint"].keys()
-        return sorted(changed)
+        digests = earlier["fingerprint"]
+        if not earlier.get("is_upgraded"):
+            return sorted({name for name, _ in digests.items() ^ self.digests.items()})
 
-    def _changed(self, earlier: dict[str, Any]) -> set[str]:
-        changed = {name for name, _ in earlier["fingerprint"].items() ^ self.digests.items()}
-        return changed if "sources" in earlier else changed - self._since_dropped
+        # Formats 1 and 2 named our classes in another way, and had other fields. What a run said of itself fills in.
+        def differs(name: str) -> bool:
+            if name in digests and not (name in self._values and self._values[name].names_our_code):
+                return digests[name] != self.digests[name]
+            return name in earlier["about"] and earlier["about"][name] != self._about.get(name)
 
-    def doubt(self, earlier: dict[str, Any]) -> str | None:
+        return sorted(filter(differs, self.digests))
+
+    def reason_to_redo(self, earlier: dict[str, Any]) -> str | None:
         """Why that run's results cannot be trusted, although it was of the same job."""
-        if unread := [name for name, walk in self._walks.items() if walk.unreadable and name != "code"]:
+        if unread := [name for name, value in self._values.items() if value.unreadable and name != "code"]:
             return f"The field {unread[0]} may have changed"
-        if earlier.get("revision", 1) != self._revision:
-            return "The job, or something that it obeys, was revised"
-        if "sources" not in earlier:
-            imports_late = any(walk.imports_users_module for walk in self._walks.values())
-            if imports_late or self._chooses_partitions or self._changed(earlier):
-                return "Release 0.1.0 did not record all that this job depends on"
+        if earlier.get("is_upgraded") and self.has_users_code:
+            return "An earlier release made these results"
         for source in map(Source._make, earlier.get("sources", ())):
             if source_files.digest_now(source) not in (None, source.digest):
                 return f"{source.path} was edited"
@@ -87,8 +79,8 @@ class Fingerprint:
             if name == "code"
             else f"The field {name} holds a {kind}, which cannot be fingerprinted, so each run starts afresh. Make it "
             "in `setup`, or leave it out of `fingerprint_fields`."
-            for name, walk in self._walks.items()
-            for kind in sorted(walk.unreadable)
+            for name, value in self._values.items()
+            for kind in sorted(value.unreadable)
         ]
         return said + [
             f"The job imported {source.path}, which is not here. If that has changed, use --overwrite."

@@ -12,8 +12,6 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from facereduce.cluster.output.stored_names import is_ours
-
 
 class Source(NamedTuple):
     module: str
@@ -23,6 +21,10 @@ class Source(NamedTuple):
 
 # By module: its spec, which is new after each import or reload, and its source as it was when first seen.
 _as_loaded: dict[str, tuple[Any, Source]] = {}
+
+
+def is_ours(module: str | None) -> bool:
+    return str(module).partition(".")[0] == "facereduce"
 
 
 def is_users(module: str | None) -> bool:
@@ -68,10 +70,10 @@ def digest_now(source: Source) -> str | None:
     """Of the module that has that name today, since its project may have moved. None if there is none here."""
     if (source.module != "__main__" or _is_users_file(_file_of("__main__"))) and (now := loaded_source(source.module)):
         return now.digest
-    return _digest_of(users_file_for(source.module) or source.path)
+    return _digest_of(_users_file_for(source.module) or source.path)
 
 
-def users_file_for(module: str) -> str | None:
+def _users_file_for(module: str) -> str | None:
     """Where `import` would find one of the user's modules. Nothing is imported."""
     if module == "__main__":
         return None

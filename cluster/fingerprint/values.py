@@ -11,8 +11,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from facereduce.cluster.fingerprint.source_files import is_users, users_file_for
-from facereduce.cluster.output.stored_names import stored_place
+from facereduce.cluster.fingerprint.source_files import is_ours, is_users
 
 _CLASS_BOOKKEEPING = {
     "__annotate_func__",
@@ -30,13 +29,16 @@ _CLASS_BOOKKEEPING = {
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 
 
-class Walk:
-    """Follows the user's functions into the values that they refer to. Installed code counts by its name alone."""
+class ValueDigest:
+    """Follows the user's functions into the values that they refer to. Installed code counts by its name alone.
+
+    Our own does so without its module, so that it can move.
+    """
 
     def __init__(self, value: Any) -> None:
         self.user_modules: set[str] = set()
         self.unreadable: set[str] = set()  # names of types whose content cannot be seen
-        self.imports_users_module = False  # a function may do so when it is called
+        self.names_our_code = False
         self._seen: dict[int, tuple[Any, str]] = {}  # holding each value keeps its id from being reused
         self.digest = self._digest(value)
 
@@ -71,7 +73,6 @@ class Walk:
                 yield [item for name, item in vars(value).items() if not name.startswith("__")]
         elif isinstance(value, CodeType):
             yield from (value.co_code, value.co_consts, value.co_names)
-            self.imports_users_module |= _may_import_users_module(value)
         elif isinstance(value, FunctionType) and self._follows(value.__globals__.get("__name__")):
             yield from (value.__code__, value.__defaults__, value.__kwdefaults__)
             yield [value.__globals__[name] for name in _global_names(value.__code__) if name in value.__globals__]
@@ -81,7 +82,8 @@ class Walk:
             yield value.__bases__
             yield {name: item for name, item in vars(value).items() if name not in _CLASS_BOOKKEEPING}
         elif isinstance(value, FunctionType | type):
-            yield from stored_place(value.__module__, value.__qualname__)
+            self.names_our_code |= is_ours(value.__module__)
+            yield from ("facereduce" if is_ours(value.__module__) else value.__module__, value.__qualname__)
             yield getattr(value, "__wrapped__", None)
             if isinstance(value, FunctionType) and "<locals>" in value.__qualname__:  # a library made it to order
                 yield list(_closure(value)), value.__defaults__
@@ -117,12 +119,6 @@ def _closure(function: FunctionType) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # the variable has no value yet
             yield cell.cell_contents
-
-
-def _may_import_users_module(code: CodeType) -> bool:
-    imported = (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
-    is_computed = {"import_module", "__import__"} & set(code.co_names) or {"sys", "path"} <= set(code.co_names)
-    return bool(is_computed) or any(not name or users_file_for(name) for name in imported)
 
 
 def _global_names(code: CodeType) -> Iterator[str]:

@@ -8,30 +8,33 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
 from facereduce.cluster.core.errors import BadRecord, TransientError
-from facereduce.cluster.formats.format import HEAD_BYTES, Piece
-from facereduce.cluster.formats.hadoop.sequencefile import MAX_BYTES
-from facereduce.cluster.formats.photos.kinds import is_clutter, is_photo
+from facereduce.cluster.formats.containers import Kind, sniff
+from facereduce.cluster.formats.format import Piece
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.text import lines
 from facereduce.cluster.storage.location import printable
 from facereduce.cluster.storage.remote import is_storage_failure
 
-TOO_LARGE = f"the file is larger than the limit of {MAX_BYTES >> 20} MiB"
-NOT_A_PHOTO = "it is not a photo"
+T = TypeVar("T")
 _IS_UTF8, _IS_ENCRYPTED = 0x800, 0x1  # a zip member's flags
 _CORRUPT = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, OSError)
 
 
-class _Member(NamedTuple):
+class Member(NamedTuple):
     name: str
     size: int
-    open: Callable[[], IO[bytes] | None]
+    open: Callable[[], Any]  # raises `BadRecord` if it cannot be unpacked
 
 
-def tar_photos(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes]]:
+def members_of(piece: Piece, tally: Tally, read: Callable[[Member], Iterator[T]]) -> Iterator[T]:
+    """What `read` makes of each. Damage that it meets is reported here."""
+    return (_in_zip if sniff(piece.file) is Kind.ZIP else _in_tar)(piece, tally, read)
+
+
+def _in_tar(piece: Piece, tally: Tally, read: Callable[[Member], Iterator[T]]) -> Iterator[T]:
     whole, offset = piece == Piece.whole(piece.file), 0
     with piece.file.open() as stream:
         is_gzip = lines.compression_of(piece.file.head()) == "gzip"
@@ -42,9 +45,7 @@ def tar_photos(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes]]:
                     archive.members.clear()  # type: ignore[attr-defined]
                     if member.isfile() and offset >= piece.start:
                         name = printable(member.name).removeprefix("./")
-                        if _is_wanted(name, piece):
-                            opener = partial(archive.extractfile, member)
-                            yield from _photo_in(_Member(name, member.size, opener), tally)
+                        yield from read(Member(name, member.size, partial(archive.extractfile, member)))
                 if member is None:
                     # tarfile takes a corrupt header for the end of the archive.
                     archive.fileobj.seek(offset := archive.offset)
@@ -56,7 +57,7 @@ def tar_photos(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes]]:
                 tally.report_damage(offset, str(error).splitlines()[0])
 
 
-def zip_photos(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes]]:
+def _in_zip(piece: Piece, tally: Tally, read: Callable[[Member], Iterator[T]]) -> Iterator[T]:
     with piece.file.open() as stream:
         try:
             archive = zipfile.ZipFile(stream)
@@ -72,37 +73,13 @@ def zip_photos(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes]]:
         )
         for member in sorted(owned, key=lambda member: member.header_offset):
             name = _zipped_name(member)
-            if name.endswith("/") or stat.S_ISLNK(member.external_attr >> 16) or not _is_wanted(name, piece):
+            if name.endswith("/") or stat.S_ISLNK(member.external_attr >> 16):
                 continue
             try:
-                yield from _photo_in(_Member(name, member.file_size, partial(_unzip, archive, member)), tally)
+                yield from read(Member(name, member.file_size, partial(_unzip, archive, member)))
             except (*_CORRUPT, ValueError) as error:  # unlike a tar's, the other members can still be found
                 _raise_if_storage_failed(error, tally)
                 tally.reject_unread(name, f"it is damaged inside the zip: {error}")
-
-
-def _is_wanted(name: str, piece: Piece) -> bool:
-    return piece.file.wanted is None or name.lstrip("/") in piece.file.wanted
-
-
-def _photo_in(member: _Member, tally: Tally) -> Iterator[tuple[str, bytes]]:
-    """Of a video, only the first bytes are read."""
-    if any(map(is_clutter, member.name.split("/"))):
-        tally.skip(member.name, "it is hidden, a sidecar or a system's own file")
-        return
-    try:
-        stream = member.open()
-    except BadRecord as error:
-        (tally.reject_unread if is_photo(member.name, b"") else tally.skip)(member.name, str(error))
-        return
-    assert stream
-    with stream:
-        if not is_photo(member.name, head := stream.read(HEAD_BYTES)):
-            tally.skip(member.name, NOT_A_PHOTO)
-        elif member.size > MAX_BYTES:
-            tally.reject_unread(member.name, TOO_LARGE)
-        else:
-            yield member.name, head + stream.read(member.size)
 
 
 def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:

@@ -111,12 +111,12 @@ def _is_raw_photo(value: bytes) -> bool:
     return is_photo("", value) and "\ufffd" in value[:4096].decode(errors="replace")[:-1]
 
 
-def open_parquet(source: BinaryIO | str, buffer_size: int = 0) -> pq.ParquetFile:
+def open_parquet(source: BinaryIO, buffer_size: int = 0) -> pq.ParquetFile:
     # With pre-buffering, one of Arrow's threads may free the Python file while Python exits, which aborts the process.
     return pq.ParquetFile(source, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True)
 
 
-def parquet_tables(piece: Piece, tally: Tally) -> Iterator[pa.Table]:
+def parquet_tables(piece: Piece, tally: Tally, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """The row groups that start in the piece."""
     offset = 0
     with piece.file.open() as stream:
@@ -126,7 +126,7 @@ def parquet_tables(piece: Piece, tally: Tally) -> Iterator[pa.Table]:
                 group = parquet.metadata.row_group(number)
                 if group.num_rows and piece.start <= (offset := group.column(0).data_page_offset) < piece.end:
                     rows = min(65_536, BATCH_BYTES * group.num_rows // max(1, group.total_byte_size) + 1)
-                    for batch in parquet.iter_batches(rows, [number], use_threads=False):
+                    for batch in parquet.iter_batches(rows, [number], columns, use_threads=False):
                         yield pa.Table.from_batches([batch])
         except (pa.ArrowInvalid, OSError) as error:
             if is_storage_failure(error):

@@ -4,8 +4,8 @@ import io
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from hashlib import blake2b
-from typing import Any, BinaryIO, NamedTuple
+from hashlib import blake2b, sha256
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -28,7 +28,9 @@ class InputFile(NamedTuple):
     named: bool = False  # given by itself, not found in a folder
     real: str = ""  # its path without links, if the input has several that lead to it and not that one
     wanted: frozenset[str] | None = None  # the only members of a tar or zip that need be read
+    keys_only: bool = False  # the members' bytes are not needed
     start: bytes | None = None  # its first bytes, or all of them, if they have been read
+    unpacked: str = ""  # for a large member of a tar or zip, the temporary file that holds it
     input_name: str = ""  # if the run's inputs have names
     limit: int | None = None  # only so many of its records are read
 
@@ -60,10 +62,13 @@ class InputFile(NamedTuple):
         return self.location.read(HEAD_BYTES) if self.start is None else self.start[:HEAD_BYTES]
 
     def read(self) -> bytes:
-        return self.start if self.start is not None and len(self.start) == self.size else self.location.read()
+        with self.open() as stream:
+            return stream.read()
 
     def open(self) -> BinaryIO:
-        return io.BytesIO(self.start) if self.start and len(self.start) == self.size else self.location.open()
+        if self.start is not None and len(self.start) == self.size:
+            return io.BytesIO(self.start)
+        return open(self.unpacked, "rb") if self.unpacked else self.location.open()
 
     def stamp(self, base: str = "") -> str:
         """Changes when the file does. `base` may be a path that its folder had before."""
@@ -86,13 +91,29 @@ class Piece(NamedTuple):
 
     def fetched(self) -> "Piece":
         """With the file's start read once, for all who will look at it. On a store, each look is a request."""
-        file = self.file
+        if (file := self.file).start is not None:
+            return self
         takes_all = file.base.root and self.end - self.start == file.size <= SMALL_REMOTE_BYTES
         start = file.location.read(None if takes_all else HEAD_BYTES)
         return Piece(file._replace(start=start), self.start, self.end)
 
 
+class Copies(Protocol):
+    """Records that need not be mapped if their twin is. The engine sees to it that the twin is in the input."""
+
+    def involves(self, digest: str) -> bool:
+        """Whether a record with this digest may be a copy or a twin."""
+
+    def twin_of(self, source: str, key: str, digest: str) -> tuple[str, str] | None:
+        """If the record is a copy, its twin's digest and id."""
+
+
 class Format(ABC):
+    # Its tables are `key`, `value` and `source`. They are listed first, so that keys which clash get distinct ids.
+    has_ids = False
+    copies: Copies | None = None
+    record_name = "records"
+
     def skips(self, name: str) -> bool:
         """Whether a file or folder with this name is passed over in a listing. Hadoop's rule by default."""
         return name.startswith((".", "_"))
@@ -113,12 +134,20 @@ class Format(ABC):
             tally.source = str(piece.file.location)
             yield from self.read(piece, tally)
 
+    def keys(self, piece: Piece, tally: Tally) -> Iterator[str]:
+        """For a format that has ids, and may have a quicker way to them."""
+        return (key for batch in self.batches([piece], tally) for key in batch["key"].to_pylist())
+
     def read_files(self, files: Iterable[InputFile]) -> Iterator[pa.Table]:
         """In this process, outside a run. Damage is an error, once all that is whole has been given."""
         tally = Tally()
         yield from self.batches(map(Piece.whole, files), tally)
         if tally.damage:
             raise FacereduceError("\n".join(tally.damage))
+
+
+def content_digest(data: bytes) -> str:
+    return sha256(data).hexdigest()[:32]
 
 
 def batched(rows: Iterable[tuple[Any, ...]], schema: pa.Schema, most_bytes: int = BATCH_BYTES) -> Iterator[pa.Table]:

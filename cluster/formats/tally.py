@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from facereduce.cluster.core.errors import FacereduceError
-from facereduce.cluster.formats.values import to_text
+from facereduce.cluster.formats.values import has_sources, to_text
 
 ACCOUNTS = ("records_in", "records_done", "errors", "records_out")
 ENGINE_COUNTERS = (*ACCOUNTS, "files_skipped", "empty_rows", "keys_rejected", "copies_skipped")
@@ -46,7 +46,7 @@ class Tally:
 
     def source_of(self, key: Any) -> str:
         """A batch of photos spans files."""
-        if self.batch is None or self.batch.column_names != ["key", "value", "source"] or not isinstance(key, str):
+        if self.batch is None or not has_sources(self.batch) or not isinstance(key, str):
             return self.source
         row = pc.index(self.batch["key"], key).as_py()
         return self.source if row < 0 else self.batch["source"][row].as_py()

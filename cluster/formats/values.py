@@ -24,6 +24,7 @@ Pair = tuple[Any, Any]
 TAGGED = {b"facereduce.encoding": b"json"}
 NUMBERS = {b"facereduce.holds": b"ints and floats"}  # on a column of floats, whose whole ones come back as ints
 TAGGED_NUMBERS = TAGGED | NUMBERS
+SOURCE = {b"facereduce.role": b"source"}  # the column says where a record was read, and is no part of it
 LARGEST_WHOLE_FLOAT = 2**53
 _SCALARS = {str, bytes, int, float, bool}
 _FROM_TAG: dict[str, Callable[[Any], Any]] = {
@@ -39,8 +40,16 @@ _FROM_TAG: dict[str, Callable[[Any], Any]] = {
 
 
 def table_of(pairs: Sequence[Pair]) -> pa.Table:
-    fields, columns = zip(_column("key", [k for k, _ in pairs]), _column("value", [v for _, v in pairs]), strict=True)
+    return table_of_columns({"key": [key for key, _ in pairs], "value": [value for _, value in pairs]})
+
+
+def table_of_columns(values: dict[str, list[Any]]) -> pa.Table:
+    fields, columns = zip(*map(_column, values, values.values()), strict=True)
     return pa.table(list(columns), schema=pa.schema(fields))
+
+
+def has_sources(table: pa.Table) -> bool:
+    return any(marks_of(field) == SOURCE for field in table.schema)
 
 
 def column_values(table: pa.Table, column: int | str) -> list[Any]:
@@ -62,7 +71,7 @@ def pairs_of(table: pa.Table) -> Iterator[Pair]:
     keys = column_values(table, 0)
     if table.num_columns == 1:
         return ((key, None) for key in keys)
-    if table.num_columns == 2 or table.column_names == ["key", "value", "source"]:
+    if table.num_columns == 2 or (table.num_columns == 3 and has_sources(table)):
         return zip(keys, column_values(table, 1), strict=True)
     return zip(keys, rows_of(table.remove_column(0)), strict=True)
 

@@ -16,7 +16,7 @@ from facereduce.cluster.core.version import ABOUT, FORMAT_VERSION
 from facereduce.cluster.formats.hadoop import sequencefile, writables
 from facereduce.cluster.formats.hadoop.codecs import CODECS
 from facereduce.cluster.formats.hadoop.writables import TEXT
-from facereduce.cluster.formats.text.rows import text_columns
+from facereduce.cluster.formats.text.rows import Rows, text_columns
 from facereduce.cluster.formats.values import is_tagged, pairs_of, rows_of, to_json, to_text
 from facereduce.cluster.storage.location import Location
 
@@ -109,8 +109,8 @@ def write_delimited(delimiter: str, stream: BinaryIO, schema: pa.Schema, tables:
 
 
 def _is_raw_rows(schema: pa.Schema) -> bool:
-    """A single column of lists of strings stands for rows that have no header."""
-    return schema.types == [pa.list_(pa.string())]
+    """This one column stands for rows that have no header."""
+    return schema.names == [Rows.FIELDS] and schema.types == [pa.list_(pa.string())]
 
 
 def _cells(table: pa.Table) -> list[pa.Array]:

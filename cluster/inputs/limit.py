@@ -32,8 +32,9 @@ def _count_past(enough: int, file: InputFile, input_format: Format) -> tuple[int
     return readable, tally.counters["records_in"]
 
 
-def batches_within_limits(input_format: Format, pieces: Iterable[Piece], tally: Tally) -> Iterator[pa.Table]:
-    for left, own in groupby(pieces, lambda piece: piece.file.limit):
+def batches_of(input_format: Format, pieces: Iterable[Piece], tally: Tally) -> Iterator[pa.Table]:
+    """As a task reads them: within the files' limits, and with an error for each file that cannot be opened."""
+    for left, own in groupby(readable(pieces, tally), lambda piece: piece.file.limit):
         if left is None:
             yield from input_format.batches(own, tally)
             continue
@@ -44,3 +45,16 @@ def batches_within_limits(input_format: Format, pieces: Iterable[Piece], tally: 
             yield batch.slice(0, left)
             if (left := left - len(batch)) <= 0:
                 break
+
+
+def readable(pieces: Iterable[Piece], tally: Tally) -> Iterator[Piece]:
+    for piece in pieces:
+        if not (problem := piece.file.problem):
+            try:
+                piece = piece.fetched()
+            except PermissionError:
+                problem, tally.try_again = "permission to read the file is denied", True
+        if problem:
+            tally.reject_unread(piece.file.id, problem, str(piece.file.location))
+        else:
+            yield piece

@@ -11,7 +11,7 @@ from facereduce.cluster.formats import containers
 from facereduce.cluster.formats.format import Format, InputFile
 from facereduce.cluster.formats.writers import asks_for_one_file
 from facereduce.cluster.output.layout import ATTEMPT_FILE, Workspace
-from facereduce.cluster.output.result import Result
+from facereduce.cluster.output.result import Result, say_if_behind
 from facereduce.cluster.storage.location import Location
 
 Source = str | os.PathLike[str] | Location | Result
@@ -32,7 +32,7 @@ def list_inputs(sources: Sources, input_format: Format, output: Location | None 
 
     The output's own files are left out, by whatever path they are reached.
     """
-    own = _OwnFiles(Workspace.of(output)) if output else None
+    own = _OwnFiles(Workspace(output)) if output else None
     files: list[InputFile] = []
     seen: set[tuple[str, str]] = set()
     for source in (given := each_source(sources)):
@@ -58,7 +58,7 @@ def incomplete_outputs(files: list[InputFile]) -> list[Location]:
     outputs = {file.location for file in files if file.named and asks_for_one_file(file.location)}
     parts = (file for file in files if "part-" in file.name)
     outputs |= {part.location.parent for part in parts if ATTEMPT_FILE.fullmatch(posixpath.basename(part.name))}
-    return [output for output in outputs if Result.exists(output) and not Workspace.of(output).success.stat()]
+    return [output for output in outputs if Result.exists(output) and not Workspace(output).success.stat()]
 
 
 class _OwnFiles:
@@ -82,6 +82,8 @@ def _is_inside(root: str, path: str, folder: Location) -> bool:
 
 def _expand(location: Location, input_format: Format) -> Iterator[InputFile]:
     if entry := location.stat():
+        if asks_for_one_file(location):
+            say_if_behind(Workspace(location))
         yield InputFile.alone(location, entry)
     elif location.is_folder():
         # People add and remove shards by hand, so their folder is listed. Other results follow their manifest.

@@ -3,6 +3,7 @@
 import inspect
 
 from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.job.extended_job import ExtendedJob, SplitJob
 from facereduce.cluster.job.job import Job, defines
 
 # Hadoop's and mrjob's names for a hook, and ours.
@@ -26,6 +27,15 @@ _WITHOUT_COUNTERPART = {
     "combiner_cmd": "Use `facereduce stream`.",
     "reducer_cmd": "Use `facereduce stream`.",
 }
+# Ignored in silence, `private_output` would leave a result open to all.
+_NOW_IN_OUTPUT = {
+    "part_format": "part_format",
+    "private_output": "private",
+    "empty_schema": "schema",
+    "sort_column": "sort_column",
+    "keeps_order": "keeps_order",
+    "writes_beside_others": "beside_others",
+}
 
 
 def refuse_mistaken_hooks(job: Job) -> None:
@@ -38,6 +48,11 @@ def refuse_mistaken_hooks(job: Job) -> None:
     for name, advice in _WITHOUT_COUNTERPART.items():
         if _has_method(job, name):
             raise FacereduceError(f"{kind} has a method `{name}`, which would never be called. {advice}")
+    for name, setting in _NOW_IN_OUTPUT.items() if isinstance(job, ExtendedJob) else ():
+        if hasattr(job, name):
+            raise FacereduceError(f"{kind}.{name} would be ignored. Set `output_settings = Output({setting}=...)`.")
+    if not isinstance(job, SplitJob) and (_has_method(job, "map_split") or _has_method(job, "reduce_partition")):
+        raise FacereduceError(f"`map_split` and `reduce_partition` are called only if {kind} derives from `SplitJob`.")
     if defines(job, "secondary_key") and defines(job, "reduce_batch", "combine_batch"):
         raise FacereduceError("`secondary_key` goes with `reduce`. In `reduce_batch`, sort the table.")
 

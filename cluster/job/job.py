@@ -10,9 +10,10 @@ from facereduce.cluster.formats.format import Format
 from facereduce.cluster.formats.records import Records
 from facereduce.cluster.formats.tally import ENGINE_COUNTERS, Tally
 from facereduce.cluster.formats.values import Pair, pairs_of, table_of
+from facereduce.cluster.job.defaults import JobDefaults
 
 
-class Job:
+class Job(JobDefaults):
     """Define `map`, and `reduce` to gather by key. Each hook has a twin that takes a whole Arrow table.
 
     In every table the first column is the key. The job's fields travel to each worker once.
@@ -81,7 +82,9 @@ class Job:
 
 
 def defines(job: Job, *hooks: str) -> bool:
-    return any(getattr(type(job), hook) is not getattr(Job, hook) or hook in vars(job) for hook in hooks)
+    """Whether it has its own form of any of these. Of the classes that have a hook, one is the engine's."""
+    owners = ([kind for kind in type(job).__mro__ if hook in vars(kind)] for hook in hooks)
+    return any(len(kinds) > 1 for kinds in owners) or any(hook in vars(job) for hook in hooks)
 
 
 def is_keyed(job: Job) -> bool:

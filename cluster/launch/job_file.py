@@ -7,8 +7,8 @@ from typing import Any
 
 import facereduce
 from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.job.failures import user_traceback
 from facereduce.cluster.job.job import Job
-from facereduce.cluster.tasks.attempt import user_traceback
 
 PACKAGE = Path(facereduce.__file__).parent
 MODULE = "_facereduce_user_job"  # the file's own name might be that of a module already imported

@@ -1,28 +1,34 @@
-"""Changing the rows of a stored output in place, so that it opens and reruns as before."""
+"""Changing the rows of a stored output, so that it opens and reruns as before."""
 
 import json
+import os
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
-from typing import Any, BinaryIO, Protocol, cast
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from facereduce.cluster.core.options import Options
-from facereduce.cluster.core.version import ABOUT, FORMAT_VERSION
+from facereduce.cluster.core.version import ABOUT
 from facereduce.cluster.formats.format import InputFile
 from facereduce.cluster.formats.writers import BY_SUFFIX, Parquet
-from facereduce.cluster.output import guards
-from facereduce.cluster.output.layout import ATTEMPT_FILE, STATUS, Workspace, read_record, read_with_copy, write_record
-from facereduce.cluster.output.ledger import Commit, Ledger
-from facereduce.cluster.output.result import merged_parts, part_schema, read_part
+from facereduce.cluster.output.commit import Commit
+from facereduce.cluster.output.files import OutputFile
+from facereduce.cluster.output.guards import ChecksumWriter
+from facereduce.cluster.output.layout import JOBS_FILE, MERGED, STATUS, Workspace
+from facereduce.cluster.output.ledger import Ledger
+from facereduce.cluster.output.result import StoredFile, merged_parts
 from facereduce.cluster.storage.location import Location
 
 
 class Edit(Protocol):
     """Each method must give the same when it is applied again, since an edit that was killed is begun anew."""
 
-    def rows(self, rows: pa.Table) -> pa.Table: ...
+    def rows(self, rows: pa.Table) -> pa.Table:
+        """It also gets a `ScanJob`'s scans."""
 
     def about(self, about: dict[str, Any]) -> dict[str, Any]: ...
 
@@ -34,116 +40,118 @@ class Edit(Protocol):
 
 
 class StoredOutput:
-    """Unlike `Result`, it opens one that is unfinished."""
+    """Unlike `Result`, it opens one that is unfinished, and sees what is waiting in staging."""
 
-    def __init__(self, output: Location, workspace: Workspace, run: dict[str, Any]) -> None:
-        self.location, self._workspace = output, workspace
-        self.job: str = run["job"]
-        self.about: dict[str, Any] = run["about"]
-        self.state = workspace.state  # as `begin_at` gets it
+    def __init__(self, output: Location, ledger: Ledger) -> None:
+        self.location, self._ledger, self._run = output, ledger, ledger.run_with_results or ledger.run
+        self.job: str = self._run["job"]
+        self.about: dict[str, Any] = self._run["about"]
+        self.state = ledger.workspace.state  # as `begin_at` gets it
 
     @classmethod
     def at(cls, output: Location) -> "StoredOutput | None":
-        workspace = Workspace.holding(output)
-        run = read_with_copy(workspace.run_record)
-        return cls(output, workspace, run) if run else None
+        ledger = Ledger(Workspace.holding(output))
+        return cls(output, ledger) if ledger.run else None
 
     def batches(self) -> Iterator[pa.Table]:
-        folder = self._workspace.folder
-        for entry in sorted(folder.files(lambda name: not ATTEMPT_FILE.fullmatch(name), recursive=False)):
-            yield from read_part(folder / entry.name, entry.size)
+        if not self._ledger.commits:
+            self._ledger.load(self._run)
+        return (table for file in _files_of_rows(self._ledger) for table in file.tables())
 
     def revise(self, edit: Edit) -> None:
-        """Kept map output and attempts' leftovers are deleted, since they hold the rows in other forms."""
-        workspace = self._workspace
-        with Ledger.open(workspace.output, private=False, overwrite=False) as ledger:
-            ledger.reopen()
-            if not ledger.run.get("revising"):
-                if workspace.merges:
-                    guards.refuse_changed_file(workspace.output, ledger.run.get("merged"))
-                ledger.record(revising={"succeeded": bool(workspace.success.stat())})
-            workspace.success.delete()
-            (workspace.state / STATUS).delete()  # the cause of a failure may quote what is being taken out
-            ledger.record(about=edit.about(ledger.run["about"]))
-            commits = [
-                each for phase in ("map", "reduce") for each in ledger.commits(phase) if not each.file("shuffle")
-            ]
-            for commit in commits:
-                self._revise_files(commit, edit, ledger)
-                self._revise_part(commit, edit)
-            manifest = read_record(workspace.manifest)
-            if manifest and commits:
-                commits += self._revise_whole(manifest, commits, edit, ledger)
-            elif manifest:
-                write_record(workspace.manifest, manifest | {"about": ledger.run["about"]})
-            if commits or not manifest:
-                ledger.keep_only(commits)
-            if ledger.run["revising"]["succeeded"]:
-                workspace.success.write(b"")
-            ledger.record(revising=None)
+        with Ledger.open(self._ledger.workspace.output) as ledger:
+            ledger.refuse_edited_files()
+            run = ledger.run_with_results or ledger.run
+            ledger.begin(run | {"revising": True, "about": edit.about(run["about"])})
+            _Revision(ledger, edit).perform()
+            ledger.record(revising=False)
 
-    def _revise_files(self, commit: Commit, edit: Edit, ledger: Ledger) -> None:
-        if not (folder := self._workspace.files_folder) or not ledger.written:
-            return
-        kept = []
-        for file in commit.written:
-            verdict = edit.written_file(file.path, (folder / file.path).read) if (folder / file.path).stat() else False
-            if verdict is False:
-                ledger.written.delete(file.path)
-                continue
-            if isinstance(verdict, bytes):
-                (folder / file.path).write(verdict)
-            kept.append(file)
-        commit.written = kept
 
-    def _revise_part(self, commit: Commit, edit: Edit) -> None:
-        if not (name := commit.file("part")) or not (entry := (part := self._workspace.home(name)).stat()):
-            return
-        schema, before = part_schema(part, entry.size), list(read_part(part, entry.size))
-        after, stored = list(map(edit.rows, before)), json.loads((schema.metadata or {})[ABOUT])
-        about = edit.about(stored["about"])
-        if about != stored["about"] or not all(map(pa.Table.equals, before, after)):
-            schema = schema.with_metadata({ABOUT: json.dumps(stored | {"about": about})})
-            _replace(
-                part,
-                self._workspace.staging / "revised",
-                lambda stream: Parquet(1 << 20)(stream, schema, filter(len, after)),
-            )
-        commit.files[name] = cast(Any, part.stat()).size
-        totals = sum(map(Counter, map(edit.counters, after)), Counter())
-        commit.counters |= {counter: totals[counter] for counter in edit.counters(schema.empty_table())}
-        commit.counters["records_out"] = sum(map(len, after))
+class _Revision:
+    """All else that runs have left is deleted, such as map output, since it holds the rows in other forms."""
 
-    def _revise_whole(
-        self, manifest: dict[str, Any], commits: list[Commit], edit: Edit, ledger: Ledger
-    ) -> list[Commit]:
-        """The manifest and the merged file. Gives the commit of that file."""
-        workspace, sizes = self._workspace, {name: size for each in commits for name, size in each.files.items()}
-        manifest["parts"] = {name: sizes.get(name, size) for name, size in manifest["parts"].items()}
-        manifest["about"] = ledger.run["about"]
-        parts, merges = (
-            [(workspace.home(name), size) for name, size in manifest["parts"].items()],
-            ledger.commits("merge"),
-        )
-        if parts:
-            schema = part_schema(*parts[0])
-            for counter in "records_out", *edit.counters(schema.empty_table()):
-                manifest["counters"][counter] = sum(commit.counters.get(counter, 0) for commit in commits)
-        if parts and merges:
-            about = {"format": FORMAT_VERSION, "job": self.job, "about": manifest["about"]}
-            schema, checked = schema.with_metadata({ABOUT: json.dumps(about)}), []
+    def __init__(self, ledger: Ledger, edit: Edit) -> None:
+        self._ledger, self._workspace, self._edit = ledger, ledger.workspace, edit
+        self._rewritten: dict[str, StoredFile] = {}  # by the former name
+        self._counters: dict[str, dict[str, int]] = {}  # the same
 
-            def merge(stream: BinaryIO) -> None:
-                checked.append(guards.ChecksumWriter(stream, workspace.output))
-                rows = merged_parts(parts, manifest["sort_column"], Options.sort_memory)
-                BY_SUFFIX[workspace.output.suffix](cast(BinaryIO, checked[0]), schema, rows)
+    def perform(self) -> None:
+        ledger, workspace = self._ledger, self._workspace
+        (workspace.state / STATUS).delete()  # the cause of a failure may quote what is being taken out
+        for file in _files_of_rows(ledger):
+            self._revise_rows(file)
+        files = {name: new for name, file in ledger.published.items() if (new := self._revised(file))}
+        manifest = ledger.manifest and self._revised_manifest(ledger.manifest)
+        if manifest and manifest["parts"] and MERGED in files:
+            files[MERGED] = self._merged(manifest)
+        kept = [self._revised_commit(commit, files) for commit in ledger.commits if self._is_kept(commit)]
+        for commit in kept:
+            ledger.add(commit)
+        ledger.publish(list(files.values()), manifest, bool(workspace.success.stat()), overwrite=True)
+        ledger.keep_only(kept)
 
-            _replace(workspace.output, workspace.staging / "revised", merge)
-            size = cast(Any, workspace.output.stat()).size
-            merges[0].files, merges[0].crc32 = dict.fromkeys(merges[0].files, size), checked[0].crc32
-            ledger.record(merged={"size": size, "modified": None, "crc32": checked[0].crc32})
-        write_record(workspace.manifest, manifest)
-        return merges
+    def _is_kept(self, commit: Commit) -> bool:
+        is_waiting = not all(map(self._ledger.is_published, commit.written))
+        return not (commit.file("shuffle") or commit.phase == "merge" or is_waiting)
+
+    def _revise_rows(self, file: StoredFile) -> None:
+        before = list(file.tables())
+        after, schema = list(map(self._edit.rows, before)), _with_edited_about(file.schema(), self._edit)
+        self._rewritten[file.name] = file
+        if not schema.equals(file.schema(), check_metadata=True) or not all(map(pa.Table.equals, before, after)):
+            role, number, rest = file.name.split("-")
+            staged = self._workspace.staged(f"{role}-{number}-{os.urandom(6).hex()}{os.path.splitext(rest)[1]}")
+            with staged.create(file.location.is_private()) as stream:
+                Parquet(1 << 20)(stream, schema, filter(len, after))
+                self._rewritten[file.name] = StoredFile(staged, stream.tell())
+        totals = Counter(self._edit.counters(schema.empty_table()) | {"records_out": sum(map(len, after))})
+        for rows in after:
+            totals.update(self._edit.counters(rows))
+        self._counters[file.name] = dict(totals)
+
+    def _revised(self, file: OutputFile) -> OutputFile | None:
+        """None if it is to go."""
+        if part := self._rewritten.get(file.name):
+            return OutputFile(part.name, part.name, part.size)
+        if not file.name.startswith(JOBS_FILE):
+            return file
+        location = self._workspace.home(file.name)
+        verdict = location.stat() and self._edit.written_file(file.name.removeprefix(JOBS_FILE), location.read)
+        if not isinstance(verdict, bytes):
+            if not verdict:
+                location.delete()  # even if it was edited, which publishing would spare
+            return file if verdict else None
+        self._workspace.staged(staged := f"file-{os.urandom(6).hex()}").write(verdict)
+        checksums = {"crc32": zlib.crc32(verdict), "former_crc32": zlib.crc32(location.read())}
+        return OutputFile(file.name, staged, len(verdict), is_shared=file.is_shared, **checksums)
+
+    def _revised_commit(self, commit: Commit, files: dict[str, OutputFile]) -> Commit:
+        sizes = dict(commit.files)
+        for name in commit.files.keys() & self._rewritten.keys():
+            del sizes[name]
+            sizes[self._rewritten[name].name] = self._rewritten[name].size
+        counters = commit.counters | self._counters.get(commit.file("part") or "", {})
+        written = [files[file.name] for file in commit.written if file.name in files]
+        return replace(commit, files=sizes, written=written, counters=counters)
+
+    def _revised_manifest(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        totals: Counter[str] = Counter()
+        parts = {}
+        for name, size in manifest["parts"].items():
+            totals.update(self._counters.get(name, {}))
+            part = self._rewritten.get(name, StoredFile(self._workspace.home(name), size))
+            parts[part.name] = part.size
+        run = self._ledger.run | {"revising": False}
+        return manifest | {"about": run["about"], "run": run, "parts": parts, "counters": manifest["counters"] | totals}
+
+    def _merged(self, manifest: dict[str, Any]) -> OutputFile:
+        parts = [StoredFile(self._ledger.place_of(name), size) for name, size in manifest["parts"].items()]
+        output, staged = self._workspace.output, f"merged-{os.urandom(6).hex()}"
+        with self._workspace.staged(staged).create(output.is_private()) as stream:
+            checked: Any = ChecksumWriter(stream, output)
+            rows = merged_parts(parts, manifest["sort_column"], Options.sort_memory)
+            BY_SUFFIX[output.suffix](checked, _with_about(parts[0].schema(), manifest["about"]), rows)
+            return OutputFile(MERGED, staged, stream.tell(), checked.crc32)
 
 
 def revise_file(file: InputFile, tables: Iterable[pa.Table], edit: Edit) -> None:
@@ -151,16 +159,23 @@ def revise_file(file: InputFile, tables: Iterable[pa.Table], edit: Edit) -> None
     rest = map(edit.rows, tables)
     if (first := next(rest, None)) is None:
         return
-    schema = first.schema
-    if file.location.suffix == ".parquet":
-        stored = json.loads((part_schema(file.location, file.size).metadata or {}).get(ABOUT, "{}"))
-        schema = schema.with_metadata({ABOUT: json.dumps(stored | {"about": edit.about(stored.get("about", {}))})})
-    writer, staged = BY_SUFFIX[file.location.suffix], file.location.parent / f".{file.location.name}.revised"
-    _replace(file.location, staged, lambda stream: writer(stream, schema, chain([first], rest)))
+    is_parquet = file.location.suffix == ".parquet"
+    schema = _with_edited_about(StoredFile(file.location, file.size).schema(), edit) if is_parquet else first.schema
+    with file.location.replacing(file.location.is_private()) as stream:
+        BY_SUFFIX[file.location.suffix](stream, schema, chain([first], rest))
 
 
-def _replace(target: Location, staged: Location, write: Callable[[BinaryIO], None]) -> None:
-    staged.delete()
-    with staged.create(private=target.is_private()) as stream:
-        write(stream)
-    staged.move(target)
+def _files_of_rows(ledger: Ledger) -> list[StoredFile]:
+    published = (StoredFile(ledger.workspace.home(name), file.size) for name, file in ledger.published.items())
+    parts = [part for part in published if part.name.startswith("part-") and part.location.stat()]
+    return list(dict.fromkeys([*parts, *ledger.stored(ledger.commits, "part"), *ledger.stored(ledger.commits, "scan")]))
+
+
+def _with_edited_about(schema: pa.Schema, edit: Edit) -> pa.Schema:
+    stored = json.loads((schema.metadata or {}).get(ABOUT, "{}"))
+    return _with_about(schema, edit.about(stored.get("about", {})))
+
+
+def _with_about(schema: pa.Schema, about: dict[str, Any]) -> pa.Schema:
+    stored = json.loads((schema.metadata or {}).get(ABOUT, "{}"))
+    return schema.with_metadata({ABOUT: json.dumps(stored | {"about": about})})

@@ -5,19 +5,23 @@ import os
 import re
 import zlib
 from array import array
+from base64 import b64decode, b64encode
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from facereduce.cluster.core.errors import FacereduceError
-from facereduce.cluster.fingerprint.fingerprint import Fingerprint
+from facereduce.cluster.core.errors import FacereduceError, InputLost
 from facereduce.cluster.formats.format import InputFile
+from facereduce.cluster.formats.writers import BY_SUFFIX
 from facereduce.cluster.output.layout import ATTEMPT_FILE, STATE, Workspace
-from facereduce.cluster.storage.location import Entry, Location
+from facereduce.cluster.storage.location import Location
 
-_AS_USERS_SAY = {"input_format": "input options", "weights": "embedder or weights"}
+_LOOKS_LIKE_A_FILE = re.compile(
+    r"\.(json|ndjson|geojson|xml|ya?ml|html?|md|log|tab|dat|pdf|xlsx?|ods|db|duckdb|sqlite3?|pq|parq|arrows?|feather|orc"
+    r"|avro|np[yz]|pkl|pickle|h5|tfrecords?|tar|tgz|zip|7z|rar|gz|bz2|xz|zst|lz4|snappy|jpe?g|png|svg)"
+)
 MOST_S3_BYTES = 97 * 10**9
 _PART = re.compile(rf"(?<![^/]){ATTEMPT_FILE.pattern}$")
 FEW_FILES = 5  # or a fifth of them, may go without a question, unless they are most of the input
@@ -28,6 +32,11 @@ def refuse_foreign_files(workspace: Workspace, overwrite: bool) -> None:
     output = workspace.output
     if not workspace.merges and output.stat():
         raise FacereduceError(f"{output} is a file, and the output would be a folder.")
+    if not workspace.merges and _LOOKS_LIKE_A_FILE.fullmatch(output.suffix) and not output.is_folder():
+        raise FacereduceError(
+            f"{output} looks like a file of a kind that cannot be written. End it in {', '.join(BY_SUFFIX)}, or "
+            "make a folder of that name first."
+        )
     if workspace.merges and output.is_folder():
         raise FacereduceError(f"{output} is a folder, and its suffix asks for a single file.")
     if workspace.run_record.stat():
@@ -41,24 +50,11 @@ def refuse_foreign_files(workspace: Workspace, overwrite: bool) -> None:
         )
 
 
-def refuse_another_job(output: Location, earlier: dict[str, Any] | None, job: str, fingerprint: Fingerprint) -> None:
-    """`earlier` is the record of the run whose results the output holds."""
-    if not earlier:
-        whose = "a run whose record is damaged, so that nothing says what made them"
-    elif earlier["job"] != job:
-        whose = f"another job, {earlier['job']}"
-    elif changed := fingerprint.differences(earlier):
-        whose = "a run with different " + ", ".join(_AS_USERS_SAY.get(name, name) for name in changed)
-    else:
-        return
-    raise FacereduceError(f"{output} holds results of {whose}. Use another output, or --overwrite.")
-
-
 def refuse_too_large(output: Location, size: int) -> None:
     if size > MOST_S3_BYTES and output.root.startswith("s3:"):
         raise FacereduceError(
-            f"{output} would pass {MOST_S3_BYTES // 10**9} GB, the most that Arrow writes to one S3 object. The rows "
-            f"are in {Workspace.of(output).folder}. Give a folder as the output."
+            f"{output} would pass {MOST_S3_BYTES // 10**9} GB, the most that Arrow writes to one S3 object. Give a "
+            "folder as the output."
         )
 
 
@@ -80,48 +76,8 @@ class ChecksumWriter(io.RawIOBase):
         return True
 
 
-def refuse_changed_file(output: Location, written: dict[str, Any] | None) -> None:
-    """`written` is the size, time and CRC-32 of the merged file that a run last put there."""
-    if (found := output.stat()) and not (written and _is_unchanged(output, found, written)):
-        raise edited_file_error(output)
-
-
-def refuse_edited_part(part: Location, size: int, written_size: int) -> None:
-    """A part that was cut short is redone. One that has grown, or is smaller and still whole, was edited."""
-    if size == written_size:
-        return
-    with part.open() as stream:
-        stream.seek(max(0, size - 4))
-        if size > written_size or (size > 4 and stream.read() == b"PAR1"):
-            raise edited_file_error(part)
-
-
-def edited_file_error(file: Location) -> FacereduceError:
-    return FacereduceError(
-        f"{file} was edited since facereduce wrote it, or is another file. Move it away, or replace it with "
-        "--overwrite."
-    )
-
-
-def _is_unchanged(output: Location, found: Entry, written: dict[str, Any]) -> bool:
-    if found.size != written["size"]:
-        return False
-    if written["crc32"] is None:  # format 1 recorded only the size
-        return True
-    # The time spares reading a large file. It differs once the output has been copied elsewhere.
-    return found.modified == written["modified"] or _crc32_of(output) == written["crc32"]
-
-
-def _crc32_of(location: Location) -> int:
-    crc32 = 0
-    with location.open() as stream:
-        while chunk := stream.read(8 << 20):
-            crc32 = zlib.crc32(chunk, crc32)
-    return crc32
-
-
-def input_ids(files: list[InputFile]) -> np.ndarray:
-    """[files, 2]: a number for each file's real path, and one for its size and time.
+def input_ids(files: list[InputFile]) -> str:
+    """In base64, [files, 2]: a number for each file's real path, and one for its size and time.
 
     The parts of a result count as their folder, since each run of their job may rename them.
     """
@@ -130,20 +86,24 @@ def input_ids(files: list[InputFile]) -> np.ndarray:
         of_base = zlib.crc32(str(base.real()).rstrip("/").encode() + b"/")
         names = (os.fsencode(_PART.sub("", file.name) if "part-" in file.name else file.name) for file in own)
         paths.extend(zlib.crc32(name, of_base) for name in names)
-    traits = np.fromiter((file.size * 1_000_003 + file.modified // 1000 for file in files), np.int64, len(files)) % (
-        2**32 - 5
-    )
-    return np.stack([paths, traits], axis=1).astype("<u4")[np.unique(paths, return_index=True)[1]]
+    traits = np.fromiter((file.size * 1_000_003 + file.modified // 1000 for file in files), np.int64, len(files))
+    ids = np.stack([paths, traits % (2**32 - 5)], axis=1).astype("<u4")[np.unique(paths, return_index=True)[1]]
+    return b64encode(ids.tobytes()).decode()
 
 
-def refuse_losing_input(output: Location, earlier: np.ndarray, now: np.ndarray, follows_moves: bool) -> None:
+def lost_input(output: Location, earlier_ids: str, ids: str, follows_moves: bool) -> InputLost | None:
+    earlier, now = (np.frombuffer(b64decode(each), "<u4").reshape(-1, 2) for each in (earlier_ids, ids))
     is_here = np.isin(earlier[:, 0], now[:, 0])
     if follows_moves and not is_here.all():
         is_here |= np.isin(earlier[:, 1], now[~np.isin(now[:, 0], earlier[:, 0]), 1])
-    gone = int(np.sum(~is_here))
-    if gone > len(earlier) / 2 or gone > max(FEW_FILES, len(earlier) / 5):
-        raise FacereduceError(
-            f"{gone:,} of the {len(earlier):,} inputs that {output} was made from are not in this run's input, so "
-            "their results would be dropped. Name the earlier input too, or check that its disk is mounted. To keep "
-            "both results, use another output; to drop the earlier one, use --overwrite."
-        )
+    if not are_too_many(gone := int(np.sum(~is_here)), len(earlier)):
+        return None
+    return InputLost(
+        f"{gone:,} of the {len(earlier):,} inputs that {output} was made from are not in this run's input, so "
+        "their results would be dropped. Name the earlier input too, or check that its disk is mounted. To keep "
+        "both results, use another output; to drop the earlier one, use --overwrite."
+    )
+
+
+def are_too_many(gone: int, of: int) -> bool:
+    return gone > of / 2 or gone > max(FEW_FILES, of / 5)

@@ -3,7 +3,6 @@
 import json
 import re
 import zlib
-from dataclasses import dataclass
 from typing import Any
 
 from facereduce.cluster.core.errors import FacereduceError
@@ -16,75 +15,52 @@ WRITTEN = "written"  # the step that holds the rows of a job whose output is a f
 ERRORS = "_errors.jsonl"
 STATUS = "status.json"
 SKIPPED = "_skipped.jsonl"
-ATTEMPT_FILE = re.compile(r"(part|shuffle|errors|listing)-\d{5,}-[0-9a-f]{12}\.[a-z]+")
+MERGED, JOBS_FILE = "merged", "files/"  # a published file's name, and what begins that of one which the job wrote
+STAGED, ROWS = ".staged", ".rows"  # inside an output, since other tools would read any .parquet there as more rows
+ATTEMPT_FILE = re.compile(r"(part|shuffle|errors|listing|scan)-\d{5,}-[0-9a-f]{12}\.[a-z]+")
 
 
-@dataclass(frozen=True)
 class Workspace:
-    output: Location
-    folder: Location  # holds the parts: the output itself, or a folder beside a merged file
-
-    @classmethod
-    def of(cls, output: Location) -> "Workspace":
-        return cls(output, output.parent / f"_{output.name}.work" if asks_for_one_file(output) else output)
+    def __init__(self, output: Location) -> None:
+        self.output, self.merges = output, asks_for_one_file(output)
+        self.folder = output.parent / f"_{output.name}.work" if self.merges else output  # holds the parts
+        self.files_folder = output.parent.parent if output.path.endswith(f"/{STATE}/{WRITTEN}") else None
+        self.success = self.folder / "_SUCCESS"
+        self.state = state = self.folder / STATE
+        self.staging = state / "staging"  # attempts write here only, so that a late one cannot add to the output
+        self.commit_logs = state / "commits"
+        self.run_record = state / "run.json"
+        self.input_record = state / "inputs.json"
+        self.manifest = state / "manifest.json"
+        self.published_record = state / "published.json"
+        self.intent = state / "intent.json"
+        self.behind = state / "behind"  # it is there while the result is older than a run that has not finished
 
     @classmethod
     def for_files_in(cls, folder: Location) -> "Workspace":
-        return cls.of(folder / STATE / WRITTEN)
+        return cls(folder / STATE / WRITTEN)
 
     @classmethod
     def holding(cls, output: Location) -> "Workspace":
         """That of an output which exists, whether its job writes rows or files."""
-        usual, for_files = cls.of(output), cls.for_files_in(output)
+        usual, for_files = cls(output), cls.for_files_in(output)
         return for_files if not usual.merges and not usual.run_record.stat() and for_files.run_record.stat() else usual
-
-    @property
-    def files_folder(self) -> Location | None:
-        return self.folder.parent.parent if self.folder.path.endswith(f"/{STATE}/{WRITTEN}") else None
-
-    @property
-    def merges(self) -> bool:
-        return self.output != self.folder
-
-    @property
-    def state(self) -> Location:
-        return self.folder / STATE
-
-    @property
-    def staging(self) -> Location:
-        """Attempts write here only, so that one which wakes late cannot add to the output."""
-        return self.state / "staging"
-
-    @property
-    def commit_logs(self) -> Location:
-        return self.state / "commits"
-
-    @property
-    def run_record(self) -> Location:
-        return self.state / "run.json"
-
-    @property
-    def manifest(self) -> Location:
-        return self.state / "manifest.json"
-
-    @property
-    def input_record(self) -> Location:
-        return self.state / "inputs.json"
-
-    @property
-    def success(self) -> Location:
-        return self.folder / "_SUCCESS"
 
     @property
     def enclosing(self) -> "Workspace | None":
         """The output that this one is a step toward, if any."""
-        return Workspace.of(self.folder.parent.parent) if self.folder.parent.name == STATE else None
+        return Workspace(self.folder.parent.parent) if self.folder.parent.name == STATE else None
+
+    def staged(self, name: str) -> Location:
+        return self.staging / f"{name}{STAGED}"
 
     def home(self, name: str) -> Location:
-        """Where a committed file belongs."""
-        if name.startswith("merged-"):
+        """Where a file belongs once it has left staging."""
+        if name.startswith(JOBS_FILE):
+            return self.folder.parent.parent / name.removeprefix(JOBS_FILE)
+        if name == MERGED:
             return self.output
-        return self.folder / name if name.startswith("part-") else self.state / name
+        return self.folder / name if name.startswith(("part-", "_")) else self.state / name
 
 
 def write_record(location: Location, content: dict[str, Any], durable: bool = True) -> None:

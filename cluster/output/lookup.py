@@ -29,7 +29,7 @@ class Lookup:
             return None
         try:
             if number not in self._opened:
-                self._opened[number] = open_parquet(location.open() if location.root else location.path)
+                self._opened[number] = open_parquet(location.open())
             return _rows_in(self._opened[number], key, columns)
         except (pa.ArrowInvalid, OSError) as error:
             raise FacereduceError(f"cannot read {location}: {error}") from None

@@ -3,9 +3,11 @@
 import json
 import os
 import posixpath
+import sys
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,13 +15,13 @@ import pyarrow.parquet as pq
 from facereduce.cluster.core.errors import FacereduceError, LostFile
 from facereduce.cluster.core.options import Options
 from facereduce.cluster.core.version import ABOUT, FORMAT_VERSION
-from facereduce.cluster.formats.containers import Kind, sniff
+from facereduce.cluster.formats.containers import Kind, parquet_tables, sequence_tables, sniff
 from facereduce.cluster.formats.format import InputFile, Piece
 from facereduce.cluster.formats.records import Records
 from facereduce.cluster.formats.schemas import common_schema, concatenated, conformed
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.values import Pair, pairs_of, rows_of, table_of
-from facereduce.cluster.output.layout import ERRORS, SKIPPED, Workspace, read_record
+from facereduce.cluster.output.layout import ERRORS, SKIPPED, STAGED, Workspace, read_record
 from facereduce.cluster.shuffle.sorting import sorted_tables, with_order, without_order
 from facereduce.cluster.storage.location import Location
 
@@ -38,6 +40,7 @@ class Result:
                 if started
                 else f"{self.location} is not the output of a job."
             )
+        self.is_behind = say_if_behind(self._workspace)  # a later run on this output has not finished
         self.job: str = manifest["job"]
         self.about: dict[str, Any] = manifest["about"]
         # Of facereduce, Python and the main libraries: one entry for each set that made some of the rows.
@@ -58,7 +61,7 @@ class Result:
     def exists(location: Location) -> bool:
         """Whether a run has begun on this output, finished or not."""
         try:
-            return Workspace.of(location).run_record.stat() is not None
+            return Workspace(location).run_record.stat() is not None
         except PermissionError:  # to list what lies beside a file that may itself be read
             return False
 
@@ -82,13 +85,13 @@ class Result:
     def batches(self) -> Iterator[pa.Table]:
         for part in self.parts():
             try:
-                yield from read_part(part.location, part.size)
+                yield from StoredFile(part.location, part.size).tables()
             except LostFile:
                 raise FacereduceError(f"{part.location} is damaged. Delete it and run its command again.") from None
 
     def sorted_batches(self) -> Iterator[pa.Table]:
         """In the order of a merged file."""
-        parts = [(part.location, part.size) for part in self.parts()]
+        parts = [StoredFile(part.location, part.size) for part in self.parts()]
         return merged_parts(parts, self._sort_column, Options.sort_memory, self._keeps_order)
 
     def errors(self) -> Iterator[dict[str, Any]]:
@@ -126,6 +129,23 @@ class Result:
         return [InputFile(folder, *present[name]) for name in self._parts]
 
 
+def say_if_behind(workspace: Workspace) -> bool:
+    """Once for each unfinished run, however many readers ask."""
+    try:
+        marker = workspace.behind.stat()
+    except PermissionError:  # to list what lies beside a file that may itself be read
+        return False
+    if marker:
+        _say_behind(workspace.files_folder or workspace.output, marker.modified)
+    return bool(marker)
+
+
+@cache
+def _say_behind(output: Location, _since: int) -> None:
+    cause = "a later run has not finished, and this is the earlier result. Run its command again"
+    print(f"{output} may be behind its input: {cause}.", file=sys.stderr)
+
+
 def _json_lines(location: Location) -> Iterator[dict[str, Any]]:
     if entry := location.stat():
         for table in Records().read_files([InputFile(location.parent, *entry)]):
@@ -146,34 +166,47 @@ def about_file(file: InputFile) -> dict[str, Any]:
     return recorded.get("about", {})
 
 
-def read_part(location: Location, size: int) -> Iterator[pa.Table]:
-    tally = Tally()
-    try:
-        yield from Records().read(Piece.whole(InputFile(location.parent, location.name, size, 0)), tally)
-    except FileNotFoundError:
-        raise LostFile(location.name) from None
-    if tally.damage:
-        raise LostFile(location.name)
+class StoredFile(NamedTuple):
+    """Rows that a task wrote. Any sign of damage raises `LostFile`."""
+
+    location: Location
+    size: int
+
+    @property
+    def name(self) -> str:
+        return self.location.name.removesuffix(STAGED)
+
+    def tables(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        tally, piece = Tally(), Piece.whole(InputFile(self.location.parent, self.location.name, self.size, 0))
+        try:
+            is_shard = self.name.endswith(".seq")
+            yield from sequence_tables(piece, tally) if is_shard else parquet_tables(piece, tally, columns)
+        except FileNotFoundError:
+            raise LostFile(self.name) from None
+        if tally.damage:
+            raise LostFile(self.name)
+
+    def read(self, columns: list[str] | None = None) -> pa.Table:
+        return pa.concat_tables(list(self.tables(columns)) or [self.schema().empty_table()])
+
+    def schema(self) -> pa.Schema:
+        if self.name.endswith(".seq"):
+            return next(self.tables()).schema
+        try:
+            with self.location.open() as stream:
+                return pq.read_schema(stream)
+        except (pa.ArrowInvalid, FileNotFoundError):
+            raise LostFile(self.name) from None
 
 
 def merged_parts(
-    parts: list[tuple[Location, int]], sort_column: str | None, memory: int, keeps_order: bool = False
+    parts: Sequence[StoredFile], sort_column: str | None, memory: int, keeps_order: bool = False
 ) -> Iterator[pa.Table]:
     """Rows with equal keys stay in the order of the parts, which neither splits nor workers change."""
     if parts:
-        schema = common_schema(part_schema(*part) for part in parts)
-        tables = (conformed(table, schema) for part in parts for table in read_part(*part))
+        schema = common_schema(part.schema() for part in parts)
+        tables = (conformed(table, schema) for part in parts for table in part.tables())
         if keeps_order:
             yield from tables
         else:
             yield from map(without_order, sorted_tables((with_order(t, sort_column or 0) for t in tables), memory))
-
-
-def part_schema(part: Location, size: int) -> pa.Schema:
-    if part.suffix != ".parquet":
-        return next(read_part(part, size)).schema
-    try:
-        with part.open() as stream:
-            return pq.read_schema(stream)
-    except (pa.ArrowInvalid, FileNotFoundError):
-        raise LostFile(part.name) from None

@@ -4,34 +4,39 @@ import copy
 import os
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
-from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.core.errors import FacereduceError, InputLost, LostFile
 from facereduce.cluster.core.options import Options
 from facereduce.cluster.fingerprint.fingerprint import Fingerprint
 from facereduce.cluster.formats.format import Format, InputFile
-from facereduce.cluster.formats.photos.reader import Photos
 from facereduce.cluster.inputs.limit import first_files
 from facereduce.cluster.inputs.listing import Sources, each_source, incomplete_outputs, location_of
 from facereduce.cluster.inputs.named import NamedFormats, NamedSources, list_named_inputs
 from facereduce.cluster.job.checks import refuse_mistaken_hooks
-from facereduce.cluster.job.extended_job import extended
+from facereduce.cluster.job.extended_job import ScanJob
 from facereduce.cluster.job.job import Job, is_keyed
 from facereduce.cluster.launch.entrypoint import refuse_dash
-from facereduce.cluster.output.guards import refuse_foreign_files
-from facereduce.cluster.output.layout import Workspace, read_with_copy
-from facereduce.cluster.output.ledger import Ledger, earlier_run
+from facereduce.cluster.output import guards
+from facereduce.cluster.output.commit import Commit
+from facereduce.cluster.output.layout import Workspace, read_record, write_record
+from facereduce.cluster.output.ledger import Ledger, Run
 from facereduce.cluster.output.result import Result
 from facereduce.cluster.output.status import reporting
-from facereduce.cluster.output.stored_names import stored_name
-from facereduce.cluster.run.phases import Phases
+from facereduce.cluster.run.finishing import finish
+from facereduce.cluster.run.map_side import MapSide
+from facereduce.cluster.run.phases import Phases, digest_of
+from facereduce.cluster.run.reduce_side import ReduceSide, partition_count
 from facereduce.cluster.runtime.progress import summary
-from facereduce.cluster.runtime.workers import Engine
+from facereduce.cluster.runtime.sudden_end import explaining_sudden_end
+from facereduce.cluster.runtime.workers import WorkerPool
 from facereduce.cluster.storage.location import Location, is_disk_full
 
 MOST_INPUTS_SHOWN = 20
+MOST_REPAIRS = 20
+_AS_USERS_SAY = {"input_format": "input options", "weights": "embedder or weights", "min_face": "min-face"}
 
 
 def run(
@@ -48,22 +53,22 @@ def run(
     formats = NamedFormats(job.input_formats, job.input_format)
     if job.input_formats:
         object.__setattr__(job, "input_format", formats)
-    files = list_named_inputs(named, formats, output if extended(job).writes_beside_others else shown)
+    files = list_named_inputs(named, formats, output if job.output_settings.beside_others else shown)
     files, limit = _with_limit(files, job.input_format, settings)
-    extended(job).begin_at(Workspace.of(output).state)
-    if not settings.overwrite and (earlier := earlier_run(output)) and earlier["job"] == stored_name(job):
-        extended(job).continue_from(earlier["about"])
-    fingerprint = Fingerprint(job)
     given = [str(location_of(source)) for sources in named.values() for source in each_source(sources)]
     try:
-        with (
-            Ledger.open(output, extended(job).private_output, settings.overwrite) as ledger,
-            closing(Engine(settings)) as engine,
-        ):
-            _begin(ledger, job, fingerprint, files, limit, settings)
-            phases = Phases(job, fingerprint, files, ledger, engine)
-            with reporting(ledger.workspace, stored_name(job), phases.snapshot):
-                failure = phases.complete(given[:MOST_INPUTS_SHOWN])
+        watching = nullcontext() if settings.local else explaining_sudden_end()
+        with watching, Ledger.open(output, settings.overwrite) as ledger, closing(WorkerPool(settings)) as workers:
+            job.begin_at(ledger.workspace.state)
+            if not settings.overwrite and ledger.run_with_results.get("job") == type(job).__name__:
+                job.continue_from(ledger.run_with_results["about"])
+            phases = Phases(job, fingerprint := Fingerprint(job), ledger, workers, partition_count(job, files))
+            input_ids = guards.input_ids(files)
+            unless_known = _begin(phases, fingerprint, input_ids, limit)
+            with _behind(ledger.workspace), reporting(ledger.workspace, type(job).__name__, phases.snapshot):
+                map_side, commits = _complete(phases, files, unless_known)
+                failure = finish(phases, map_side, commits, given[:MOST_INPUTS_SHOWN])
+                write_record(ledger.workspace.input_record, {"files": input_ids})
                 result = Result(shown)
                 if not settings.quiet:
                     print(summary(result, phases.fresh_records, time.monotonic() - began), file=sys.stderr)
@@ -76,7 +81,7 @@ def run(
                 "then resumes."
             ) from None
         raise
-    extended(job).end_on_driver(result.batches())
+    job.end_on_driver(result.batches())
     return result
 
 
@@ -84,7 +89,7 @@ def _with_limit(files: list[InputFile], input_format: Format, options: Options) 
     """The files to read, and the limit if the run is a trial. Whatever is made from a trial is one too."""
     inherited = None
     for output in incomplete_outputs(files):
-        limit = (read_with_copy(Workspace.of(output).run_record) or {}).get("limit")
+        limit = (read_record(Workspace(output).manifest) or {}).get("limit")
         if not options.allow_incomplete:
             why = "it is a trial" if limit else "the run that wrote it failed"
             advice = "Run it without --limit" if limit else "Mend that and run it again"
@@ -99,47 +104,106 @@ def _with_limit(files: list[InputFile], input_format: Format, options: Options) 
 
 
 def _place_of_rows(job: Job, output: Location, overwrite: bool) -> Location:
-    if not extended(job).writes_files:
+    if not job.writes_files:
         if Result.holds_files(output):
             raise FacereduceError(f"{output} holds the files of another job. Use another output.")
         return output
-    if is_keyed(job) or Workspace.of(output).merges or Result.exists(output):
+    if is_keyed(job) or Workspace(output).merges or Result.exists(output):
         raise FacereduceError(f"a job that writes files has no reduce, and needs a folder of its own: not {output}.")
-    if not Result.holds_files(output) and (output.stat() or not extended(job).writes_beside_others):
-        refuse_foreign_files(Workspace.of(output), overwrite)
+    if not Result.holds_files(output) and (output.stat() or not job.output_settings.beside_others):
+        guards.refuse_foreign_files(Workspace(output), overwrite)
     return Workspace.for_files_in(output).output
 
 
 def step_output(output: "str | os.PathLike[str] | Location", name: str, overwrite: bool = False) -> Location:
-    """Where a command of several jobs keeps an earlier one's output. While that is unfinished, so is the whole."""
-    workspace = Workspace.of(Location.parse(output))
-    refuse_foreign_files(workspace, overwrite)
+    """Where a command of several jobs keeps an earlier one's output. From its start, the whole counts as behind."""
+    workspace = Workspace(Location.parse(output))
+    guards.refuse_foreign_files(workspace, overwrite)
     return workspace.state / name
 
 
-def _begin(
-    ledger: Ledger, job: Job, fingerprint: Fingerprint, files: list[InputFile], limit: int | None, options: Options
-) -> None:
-    """Leaves in the ledger only the commits that this run may build on."""
-    afresh: dict[str, Any] = {
-        "fingerprint": fingerprint.digests,
-        "revision": extended(job).revision,
-        "sources": [],
-        "versions": [],
-    }
-    run = {"job": stored_name(job), "about": extended(job).describe_run(), "limit": limit} | afresh
-    ledger.begin(run, fingerprint, options.overwrite)
-    ledger.take_input(files, follows_moves=isinstance(job.input_format, Photos))
-    if ledger.run.get("limit", 0) != limit:
-        ledger.record(limit=limit)
-    for sentence in fingerprint.blind_spots(ledger.run):
+def _begin(phases: Phases, fingerprint: Fingerprint, input_ids: str, limit: int | None) -> InputLost | None:
+    """Refuses the run, or records it. Gives a refusal that the contents of the input may yet lift."""
+    ledger, job, options = phases.ledger, phases.job, phases.workers.options
+    workspace, holder = ledger.workspace, ledger.run_with_results
+    run: Run = {"job": type(job).__name__, "about": job.describe_run(), "generation": os.urandom(6).hex()}
+    run |= {"revision": None, "sources": [], "versions": [], "has_results": False}
+    lost = None
+    if options.overwrite:
+        run["overwrites_with"] = digest_of(input_ids)  # so that it can be resumed without the option
+    elif ledger.run.get("revising"):
+        raise FacereduceError(f"a command that was changing {workspace.output} did not finish. Run that one again.")
+    else:
+        run = _run_to_continue(ledger, fingerprint, run, options.quiet)
+        if limit and holder and not holder["limit"] and not ledger.run["limit"]:
+            raise FacereduceError(
+                f"{workspace.output} holds results of a run on the whole input, which a trial would drop. Use another "
+                "output, or --overwrite."
+            )
+        ledger.refuse_edited_files()
+        if holder and not holder["limit"] and run.get("overwrites_with") != digest_of(input_ids):
+            earlier_ids = (read_record(workspace.input_record) or {}).get("files", "")
+            lost = guards.lost_input(workspace.output, earlier_ids, input_ids, job.input_format.has_ids)
+    if lost and not (isinstance(job, ScanJob) and ledger.manifest):
+        raise lost
+    for sentence in fingerprint.blind_spots(run):
         print(sentence, file=sys.stderr)
-    if ledger.run is not run and (doubt := fingerprint.doubt(ledger.run)):
-        if ledger.commits("map") and not options.quiet:
-            print(f"{doubt}, so all is done again.", file=sys.stderr)
-        ledger.clear()
-        ledger.record(**afresh)
-    elif "sources" not in ledger.run:  # format 1
-        ledger.record(
-            fingerprint=fingerprint.digests, sources=fingerprint.sources_here(), versions=[{"facereduce": "0.1.0"}]
-        )
+    ledger.begin(run | {"fingerprint": fingerprint.digests, "is_upgraded": False, "limit": limit})
+    if not ledger.manifest:
+        write_record(workspace.input_record, {"files": input_ids})
+    return lost
+
+
+def _run_to_continue(ledger: Ledger, fingerprint: Fingerprint, afresh: Run, quiet: bool) -> Run:
+    """The latest, or else the one that made the result. If neither is of this job, a result is not given up."""
+    holder, output = ledger.run_with_results, ledger.workspace.output
+    candidates = [ledger.run, holder] if ledger.run.get("has_results") or not holder else [holder]
+    same = [run for run in candidates if run.get("job") == afresh["job"] and not fingerprint.differences(run)]
+    if trusted := [run for run in same if not fingerprint.reason_to_redo(run)]:
+        return trusted[0]
+    if same and same[0]["has_results"] and not quiet:
+        print(f"{fingerprint.reason_to_redo(same[0])}, so all is done again.", file=sys.stderr)
+    if same or not (holder or ledger.manifest):
+        return afresh
+    if not holder:
+        whose = "a run whose record is damaged, so that nothing says what made them"
+    elif holder["job"] != afresh["job"]:
+        whose = f"another job, {holder['job']}"
+    else:
+        changed = (_AS_USERS_SAY.get(name, name) for name in fingerprint.differences(holder))
+        whose = f"a run with different {', '.join(changed)}"
+    raise FacereduceError(f"{output} holds results of {whose}. Use another output, or --overwrite.")
+
+
+@contextmanager
+def _behind(workspace: Workspace) -> Iterator[None]:
+    """Marks the result, and any that it is a step toward. Publishing takes the mark away."""
+    results = [each for each in (workspace, workspace.enclosing) if each and each.manifest.stat()]
+    markers = [each.behind for each in results if not each.behind.stat()]
+    for marker in markers:
+        marker.write(b"")
+    try:
+        yield
+    except InputLost:  # the run was refused after all
+        for marker in markers:
+            marker.delete()
+        raise
+
+
+def _complete(phases: Phases, files: list[InputFile], unless_known: InputLost | None) -> tuple[MapSide, list[Commit]]:
+    """Each pass does only what has no commit, so a lost file is repaired by another pass."""
+    ledger, later = phases.ledger, ReduceSide(phases)
+    for _ in range(MOST_REPAIRS):
+        try:
+            (map_side := MapSide(phases, files, unless_known)).complete()
+            if ledger.run["revision"] != phases.job.revision:  # what it says of itself is that of another
+                phases.prepare()
+            shuffled = map_side.maps if phases.partitions else []
+            with_parts = later.with_one_schema(later.reduce(shuffled) if phases.partitions else map_side.maps)
+            merges = later.merge(ledger.stored(with_parts, "part"))
+        except LostFile as lost:
+            ledger.drop_file(lost.args[0])
+            continue
+        if not ledger.drop_broken():
+            return map_side, shuffled + with_parts + merges
+    raise FacereduceError(f"files in {ledger.workspace.folder} keep being lost or damaged.")

@@ -5,6 +5,7 @@ import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
+from itertools import chain
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -12,8 +13,8 @@ import pyarrow as pa
 from facereduce.cluster.formats.format import batched
 from facereduce.cluster.formats.values import Pair, order_key, pairs_of
 from facereduce.cluster.formats.writers import Parquet
-from facereduce.cluster.job.extended_job import ExtendedJob
-from facereduce.cluster.output.result import read_part
+from facereduce.cluster.job.job import Job
+from facereduce.cluster.output.result import StoredFile
 from facereduce.cluster.run.driver import run
 from facereduce.cluster.shuffle.grouping import dumps
 from facereduce.cluster.storage.location import Location
@@ -23,7 +24,7 @@ Accumulator = TypeVar("Accumulator")
 Emit = Callable[[Any, Any], None]
 
 
-class _Gather(ExtendedJob):
+class _Gather(Job):
     split_bytes = (64, 32 << 20)
 
     def __init__(self, emitter: Callable[[Emit, Any], object]) -> None:
@@ -64,7 +65,8 @@ def mapreduce(
             Parquet()(stream, schema, _in_small_groups(batched(enumerate(map(cloudpickle.dumps, items)), schema)))
         options = {"local": True} if local else {"max_errors": 0}
         result = run(_Gather(f1), folder / "items.parquet", folder / "groups", quiet=True, **options)
-        parts = [(pair for t in read_part(part.location, part.size) for pair in pairs_of(t)) for part in result.parts()]
+        files = [StoredFile(part.location, part.size) for part in result.parts()]
+        parts = [chain.from_iterable(map(pairs_of, file.tables())) for file in files]
         for _, group in merge(*parts):
             key, values = pickle.loads(group)
             acc0 = f2(key, values, acc0)

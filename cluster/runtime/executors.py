@@ -6,13 +6,15 @@ import os
 import sys
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import cache
 from typing import Any, Protocol
 
 from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.job.failures import fatal_hook
 from facereduce.cluster.job.job import Job, lasts_one_task
 from facereduce.cluster.runtime import local_ray
 from facereduce.cluster.runtime.shipping import pickled
-from facereduce.cluster.tasks.attempt import Context, Outcome, Task, execute, fatal_hook
+from facereduce.cluster.tasks.attempt import Context, Outcome, Task, execute
 from facereduce.cluster.tasks.heartbeat import Heartbeat
 
 _started_ray = False
@@ -60,7 +62,7 @@ class InProcess:
 
     def __init__(self, job: Job) -> None:
         self._job = copy.copy(job)  # what `setup` adds must not look like a change of fields to the next run
-        object.__setattr__(self._job, "gpu_index", 0 if job.num_gpus else None)
+        object.__setattr__(self._job, "gpu_index", _first_gpu() if job.num_gpus else None)
         self._is_set_up = False
 
     def slots(self) -> int:
@@ -89,6 +91,16 @@ class InProcess:
 
     def close(self) -> None:
         pass
+
+
+@cache
+def _first_gpu() -> int | None:
+    from ray._private.accelerators import NvidiaGPUAcceleratorManager as nvidia
+
+    if nvidia.get_current_node_num_accelerators() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        return 0
+    print("The job asks for a GPU, and this machine has none, so `gpu_index` is None.", file=sys.stderr)
+    return None
 
 
 class _OnRay:
@@ -144,10 +156,10 @@ def map_needs(job: Job) -> dict[str, float]:
 class RayTasks(_OnRay):
     queues = True  # which keeps models warm, and shows an autoscaler the demand
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, cpus: float) -> None:
         super().__init__(job)
-        self.needs = map_needs(job)
-        self._remote = self._worker.map_task.options(num_cpus=job.num_cpus)
+        self.needs = {"CPU": cpus or 0.01}
+        self._remote = self._worker.map_task.options(num_cpus=cpus)
 
     def submit(self, task: Task, name: str) -> Hashable:
         return self._remote.remote(task, name, self._references)

@@ -11,7 +11,7 @@ from shlex import quote
 from typing import Any
 
 from facereduce.cluster.formats.tally import ACCOUNTS
-from facereduce.cluster.output.ledger import Commit
+from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.result import Result
 from facereduce.cluster.tasks.attempt import Task
 

@@ -12,7 +12,7 @@ from facereduce.cluster.core.errors import FacereduceError, TaskFailed, Transien
 from facereduce.cluster.runtime.executors import Executor, OutOfMemory, WorkerLost
 from facereduce.cluster.storage.location import is_disk_full
 from facereduce.cluster.tasks.attempt import Context, Outcome, Task
-from facereduce.cluster.tasks.bad_records import Cause, Setback
+from facereduce.cluster.tasks.bad_records import AttemptFailure, Cause
 from facereduce.cluster.tasks.heartbeat import Beat, Span, read_beat, read_crash_trace
 
 MOST_STRIKES = 8  # against one task. A failure is one strike.
@@ -172,8 +172,8 @@ class Scheduler:
     def _after_death(self, attempt: Running, cause: Cause, description: str) -> None:
         beat = read_beat(self._context.workspace, attempt.name)
         trace = read_crash_trace(self._context.workspace, attempt.name)
-        setback = Setback(cause, _records(beat.announced if beat else None), attempt.is_alone, trace)
-        self._retry(attempt.task, description, strikes=0 if attempt.task.learn_from(setback) else 1)
+        failure = AttemptFailure(cause, _records(beat.announced if beat else None), attempt.is_alone, trace)
+        self._retry(attempt.task, description, strikes=0 if attempt.task.learn_from(failure) else 1)
 
     def _cancel(self, handle: Any) -> None:
         del self._running[handle]
@@ -231,7 +231,7 @@ class Scheduler:
                 "Check the worker groups and the autoscaler, or raise --wait."
             )
 
-    def _stall_of(self, attempt: Running, now: float) -> Setback | None:
+    def _stall_of(self, attempt: Running, now: float) -> AttemptFailure | None:
         """None unless the attempt has been stuck on the same records, or silent, for too long."""
         patience = self._options.stall_seconds * (1 + self._strikes[id(attempt.task)])
         is_due = now - attempt.last_checked >= min(patience, self._record_seconds)
@@ -243,13 +243,13 @@ class Scheduler:
         if beat is None:  # it has not started, most likely because it is queued
             patience *= QUEUED_PATIENCE
         elif beat.mapping and beat.mapping_seconds >= self._record_seconds:
-            return Setback(Cause.HANG, _records(beat.mapping))
+            return AttemptFailure(Cause.HANG, _records(beat.mapping))
         elif beat.setting_up:  # native code that loads a model can keep the heartbeat's thread from running
             patience = max(patience, self._options.wait_seconds)
         elif beat.announced:  # and so can a record, such as one that a regular expression never gets through
             patience = self._record_seconds
         is_silent = now - attempt.last_heard >= patience
-        return Setback(Cause.HANG, _records(beat.announced if beat else None)) if is_silent else None
+        return AttemptFailure(Cause.HANG, _records(beat.announced if beat else None)) if is_silent else None
 
     def _is_straggler(self, attempt: Running, now: float) -> bool:
         """A second attempt is worth a slot that would otherwise be idle."""

@@ -4,7 +4,7 @@ import sys
 from contextlib import ExitStack
 
 from facereduce.cluster.core.errors import FacereduceError
-from facereduce.cluster.fingerprint.values import Walk
+from facereduce.cluster.fingerprint.values import ValueDigest
 from facereduce.cluster.job.job import Job
 
 
@@ -13,7 +13,9 @@ def pickled(job: Job) -> bytes:
     from ray import cloudpickle  # which keeps file names, and so the source lines in tracebacks
 
     with ExitStack() as registered:
-        for name in Walk(job).user_modules - {"__main__"} - cloudpickle.cloudpickle.list_registry_pickle_by_value():
+        for name in (
+            ValueDigest(job).user_modules - {"__main__"} - cloudpickle.cloudpickle.list_registry_pickle_by_value()
+        ):
             cloudpickle.register_pickle_by_value(sys.modules[name])
             registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         try:

@@ -11,9 +11,10 @@ import ray
 
 from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.fingerprint.source_files import forget_edited_modules
+from facereduce.cluster.job.failures import fatal_hook
 from facereduce.cluster.job.job import Job, lasts_one_task
 from facereduce.cluster.output.layout import read_with_copy
-from facereduce.cluster.tasks.attempt import Context, Outcome, Task, execute, fatal_hook
+from facereduce.cluster.tasks.attempt import Context, Outcome, Task, execute
 from facereduce.cluster.tasks.heartbeat import Heartbeat
 
 

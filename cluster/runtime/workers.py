@@ -12,7 +12,7 @@ from facereduce.cluster.core.errors import FacereduceError, JobRaised
 from facereduce.cluster.core.options import Options
 from facereduce.cluster.formats.format import SMALL_REMOTE_BYTES, InputFile
 from facereduce.cluster.formats.schemas import concatenated
-from facereduce.cluster.job.extended_job import Workers, extended
+from facereduce.cluster.job.defaults import Workers
 from facereduce.cluster.job.job import Job
 from facereduce.cluster.runtime import executors
 from facereduce.cluster.runtime.executors import ActorPool, Executor, InProcess, RayActors, RayTasks
@@ -20,12 +20,12 @@ from facereduce.cluster.runtime.progress import MOST_SLOWEST, Progress
 from facereduce.cluster.runtime.scheduler import Scheduler
 from facereduce.cluster.tasks.attempt import Context, Outcome, Task
 from facereduce.cluster.tasks.mapping import MapTask
-from facereduce.cluster.tasks.splits import Plan
+from facereduce.cluster.tasks.splits import Plan, Split
 
 ASSUMED_WORKERS = 16  # of a cluster that has yet to start any
 
 
-class Engine:
+class WorkerPool:
     """It is the `Workers` that jobs see."""
 
     def __init__(self, options: Options) -> None:
@@ -60,20 +60,22 @@ class Engine:
         executors.connect()
         return executors.ray_slots({"GPU": 1})
 
-    def collect(self, job: Job, files: list[InputFile], label: str, strict: bool = True) -> pa.Table:
-        extended(job).prepare_on_driver(self)
-        tasks = self.map_tasks(job, Plan(files, []))
+    def collect(self, job: Job, files: list[InputFile], label: str) -> pa.Table:
+        job.prepare_on_driver(self)
+        tasks = [MapTask(*numbered) for numbered in enumerate(self.splits(job, Plan(files, [])))]
         outcomes: dict[int, Outcome] = {}
         with closing(self.mappers(job)) as executor:
             self.perform(
                 label, executor, Context(job, self.options, None), tasks, lambda t, o: outcomes.update({t.number: o})
             )
-        if strict and (damage := [each for outcome in outcomes.values() for each in outcome.commit.damage]):
+        if damage := [each for outcome in outcomes.values() for each in outcome.commit.damage]:
             raise FacereduceError("\n".join(damage))
         tables = [table for number in sorted(outcomes) for table in outcomes[number].tables]
-        return concatenated(tables or [extended(job).empty_schema().empty_table()])
+        return concatenated(tables or [job.output_settings.schema.empty_table()])
 
-    def map_tasks(self, job: Job, plan: Plan) -> list[MapTask]:
+    def splits(self, job: Job, plan: Plan) -> list[Split]:
+        if not plan.weight:
+            return []
         workers = 1
         if not self.options.local:
             is_private = executors.connect()
@@ -82,20 +84,21 @@ class Engine:
                 wanted = " and ".join(f"{amount:g} {kind}" for kind, amount in needs.items())
                 raise FacereduceError(f"each task of this job needs {wanted}, which this machine does not have.")
         workers = min(workers or ASSUMED_WORKERS, self._most(job) or 1 << 30)
-        least, most = extended(job).split_bytes
+        least, most = job.split_bytes
         if self.options.split_size:
             least = most = self.options.split_size
         elif plan.is_remote:  # each split costs requests, so a small input gets only one for each worker
             least = max(least, min(most, SMALL_REMOTE_BYTES, plan.weight // workers + 1))
-        return [MapTask(*numbered) for numbered in enumerate(plan.splits(job.input_format, workers, least, most))]
+        return plan.splits(job.input_format, workers, least, most)
 
-    def mappers(self, job: Job) -> Executor:
+    def mappers(self, job: Job, is_light: bool = False) -> Executor:
+        """A light task needs one CPU, whatever the job asks for."""
         if self.options.local:
             return InProcess(job)
-        if job.num_gpus:
+        if job.num_gpus and not is_light:
             return RayActors(job, self._actors_with(executors.map_needs(job)))
         self._actors.close()
-        return RayTasks(job)
+        return RayTasks(job, 1 if is_light else job.num_cpus)
 
     def reducers(self, job: Job) -> Executor:
         """They start only after the map, with a whole CPU each, so that a single core cannot deadlock."""
@@ -142,12 +145,12 @@ class Engine:
         raise own_exception  # outside the `except`, so that the carrier stays out of its traceback
 
     def _most(self, job: Job) -> int | None:
-        return self.options.workers or extended(job).max_workers
+        return self.options.workers or job.max_workers
 
 
 def open_workers(options: Options) -> AbstractContextManager[Workers]:
     """For `collect`, outside a run."""
-    return closing(Engine(options))
+    return closing(WorkerPool(options))
 
 
 def _report_to_ray(job: str, counters: dict[str, int]) -> None:

@@ -5,8 +5,9 @@ once, from start to end, so the reducers have only a few files to look into.
 """
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,15 +19,15 @@ USUAL_MOST = 32
 MOST_BYTES = 4 << 30  # which a worker holds in a temporary file
 SEGMENT_BYTES = 8 << 20
 WORTHWHILE = 3  # files for each bundle
+File = TypeVar("File", bound=tuple[Location, int])  # with its size
 
 
-def plan_bundles(files: dict[str, int]) -> list[dict[str, int]]:
+def plan_bundles(files: Sequence[File]) -> list[list[File]]:
     """Runs of neighbours, so that values stay in input order. None at all if there are too few files to gain."""
-    total = sum(files.values())
-    size = min(MOST_BYTES, max(USUAL_BYTES, total // USUAL_MOST + 1))
-    offsets = np.cumsum([0, *files.values()]).tolist()
-    runs = groupby(zip(offsets, files.items(), strict=False), lambda placed: placed[0] // size)
-    bundles = [dict(file for _, file in run) for _, run in runs]
+    offsets = np.cumsum([0, *(size for _, size in files)]).tolist()
+    size = min(MOST_BYTES, max(USUAL_BYTES, offsets[-1] // USUAL_MOST + 1))
+    runs = groupby(zip(offsets, files, strict=False), lambda placed: placed[0] // size)
+    bundles = [[file for _, file in run] for _, run in runs]
     return bundles if len(files) >= WORTHWHILE * len(bundles) else []
 
 

@@ -16,15 +16,16 @@ import numpy as np
 import pyarrow as pa
 
 from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.core.options import Options
 from facereduce.cluster.formats.format import BATCH_BYTES, batched
 from facereduce.cluster.formats.schemas import schema_digest
 from facereduce.cluster.formats.values import Pair, column_values, order_key, pairs_of, table_of
-from facereduce.cluster.job.extended_job import extended
-from facereduce.cluster.job.job import defines
+from facereduce.cluster.job.extended_job import SplitJob
+from facereduce.cluster.job.failures import fatal_hook
+from facereduce.cluster.job.job import Job, defines
 from facereduce.cluster.shuffle.claims import write_claims
 from facereduce.cluster.shuffle.file import ShuffleWriter, hash_partitions
 from facereduce.cluster.shuffle.sorting import ORDER, key_starts, sorted_tables, with_order, without_order
-from facereduce.cluster.tasks.attempt import Context, fatal_hook
 
 Chunk: TypeAlias = pa.Table | list[Pair]
 Group = tuple[Any, Iterator[Any]]
@@ -69,23 +70,21 @@ def as_table(chunk: Chunk) -> pa.Table:
     return table_of(chunk) if isinstance(chunk, list) else chunk
 
 
-def grouping_for(context: Context, advance: Callable[[int], None] = lambda _: None) -> "ByObjects | ByColumns":
-    """`advance` is told of the rows that a reducer has got through."""
-    return (ByColumns if defines(context.job, "reduce_batch", "combine_batch") else ByObjects)(context, advance)
+def grouping_for(job: Job) -> "type[ByObjects | ByColumns]":
+    return ByColumns if defines(job, "reduce_batch", "combine_batch") else ByObjects
 
 
 class _Grouping:
-    def __init__(self, context: Context, advance: Callable[[int], None]) -> None:
-        self._advance = advance
-        self.job, self.options, self.partitions = context.job, context.options, context.partitions
-        self.memory = context.options.sort_memory
+    def __init__(self, job: Job, options: Options, partitions: int) -> None:
+        self.job, self.options, self.partitions, self.memory = job, options, partitions, options.sort_memory
+        self.advance: Callable[[int], None] = lambda _: None  # is told of the rows that a reducer has got through
         self.combines = defines(self.job, "combine", "combine_batch")
         self.columns = ""  # a digest of the schema of the job's own tables, once it has shuffled some
 
     def tracked(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         for table in tables:
             yield table
-            self._advance(len(table))
+            self.advance(len(table))
 
     def own_partitions(self, keys: list[Any], writer: ShuffleWriter) -> np.ndarray:
         with fatal_hook("partition", self.options):
@@ -205,7 +204,7 @@ class ByColumns(_Grouping):
     def _hashed(self, table: pa.Table) -> np.ndarray:
         if self.partitions == 1:
             return np.zeros(len(table), np.uint16)
-        keys = extended(self.job).partition_keys(table)
+        keys = self.job.partition_keys(table) if isinstance(self.job, SplitJob) else None
         return hash_partitions(with_order(table)[0].combine_chunks() if keys is None else keys, self.partitions)
 
     def in_order(self, segments: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -4,16 +4,18 @@ import tempfile
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from typing import IO
+from decimal import Decimal
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facereduce.cluster.formats.values import column_values, is_tagged, order_key
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.formats.values import column_values, is_tagged, order_key, to_text
 
 FAN_IN = 32
-ORDER = "_order"
+ORDER = "\x01order"  # a name that no column of a user has
 LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)  # masks
 _SORTABLE = (pa.types.is_integer, pa.types.is_string, pa.types.is_large_string, pa.types.is_binary)
 
@@ -22,8 +24,16 @@ def with_order(table: pa.Table, column: int | str = 0) -> pa.Table:
     """Puts in front a column that Arrow sorts as `order_key` sorts the given one, unless the first already is."""
     field = table.field(column)
     if is_tagged(field) or not any(is_kind(field.type) for is_kind in _SORTABLE):
-        return table.add_column(0, ORDER, pa.array(map(order_key, column_values(table, column)), pa.binary()))
+        return table.add_column(0, ORDER, pa.array(map(_order_of, column_values(table, column)), pa.binary()))
     return table if field.name == table.column_names[0] else table.add_column(0, ORDER, table[column])
+
+
+def _order_of(cell: Any) -> bytes:
+    """A table's column may hold what no key of a job can, such as decimals."""
+    try:
+        return order_key(cell)
+    except FacereduceError:
+        return order_key(float(cell) if isinstance(cell, Decimal) else to_text(cell))
 
 
 def without_order(table: pa.Table) -> pa.Table:

@@ -5,15 +5,16 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from pyarrow import fs
 
 from facereduce.cluster.core.errors import FacereduceError
-from facereduce.cluster.storage.remote import RemoteFile, file_system, request
+from facereduce.cluster.storage.remote import RemoteFile, T, file_system, request
 
 _URI = re.compile(r"(?P<host>[a-z][a-z0-9+]*://[^/?]*)(?P<path>.*?)(?P<query>\?\w+=.*)?", re.DOTALL)
 _WITHOUT_FOLDERS = "s3:", "gs:", "gcs:"
@@ -157,15 +158,21 @@ class Location:
                 file.flush()
                 os.fsync(file.fileno())
 
-    def write(self, data: bytes, durable: bool = True) -> None:
+    def write(self, data: bytes, durable: bool = True, private: bool = False) -> None:
         """Readers see the old content or the new, never a mixture. On Azure and HDFS they may see none."""
         if self.root:
             request(self._upload)(data)
             return
+        with self.replacing(private, durable) as stream:
+            stream.write(data)
+
+    @contextmanager
+    def replacing(self, private: bool = False, durable: bool = True) -> Iterator[BinaryIO]:
+        """The same, for content that is written bit by bit."""
         partial = self.parent / f".{self.name}.{os.urandom(4).hex()}"
         try:
-            with partial.create(durable=durable) as stream:
-                stream.write(data)
+            with partial.create(private, durable) as stream:
+                yield stream
             partial.move(self)
         except BaseException:
             partial.delete()
@@ -232,6 +239,14 @@ class Location:
             # HDFS reports a missing file as an I/O error. On S3 Arrow goes on to mark the folder, which may be denied.
             if self.stat():
                 raise
+
+
+def for_each(near: Location, action: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """Many at once if `near` is on a store, where each action waits for a request."""
+    if not near.root:
+        return list(map(action, items))
+    with ThreadPoolExecutor(32) as pool:
+        return list(pool.map(action, items))
 
 
 def _problem_with_key(path: str) -> str:

@@ -16,7 +16,7 @@ class Cause(Enum):
     HANG = "mapping the record does not end. If it only needs longer, raise --record-timeout"
 
 
-class Setback(NamedTuple):
+class AttemptFailure(NamedTuple):
     """How an attempt ended that gave no answer."""
 
     cause: Cause
@@ -30,31 +30,31 @@ class Suspects:
     """Attempts announce the records in hand, in ever smaller batches, until one record has failed twice."""
 
     are_announced: bool = False
-    setbacks: list[Setback] = field(default_factory=list)
-    blamed: dict[int, Setback] = field(default_factory=dict)  # by the record's place in the split
+    failures: list[AttemptFailure] = field(default_factory=list)
+    blamed: dict[int, AttemptFailure] = field(default_factory=dict)  # by the record's place in the split
     need_trial_alone: bool = False
 
-    def learn(self, setback: Setback) -> bool:
+    def learn(self, failure: AttemptFailure) -> bool:
         """True if the next attempt will know more than this one did."""
-        records, is_hang = setback.records, setback.cause is Cause.HANG
+        records, is_hang = failure.records, failure.cause is Cause.HANG
         self.are_announced |= not (is_hang and records)  # a hang that leaves the heartbeat going names its records
         if not records or len(self.blamed) >= MOST_BLAMED:
             return False
-        earlier = [each.records for each in self.setbacks if each.records and (each.cause is Cause.HANG) == is_hang]
+        earlier = [each.records for each in self.failures if each.records and (each.cause is Cause.HANG) == is_hang]
         if is_hang:
             is_proven = any(records.start in suspect for suspect in earlier)
         else:  # beside other tasks, it may have been killed for the memory that they took
-            is_proven = records in earlier and setback.was_alone
+            is_proven = records in earlier and failure.was_alone
         if len(records) == 1 and is_proven:
-            self.blamed[records.start] = setback
+            self.blamed[records.start] = failure
             self.need_trial_alone = False
             return True
         self.need_trial_alone = len(records) == 1 and not is_hang
-        self.setbacks.append(setback)
+        self.failures.append(failure)
         return records not in earlier
 
     def portions(self, batch: range) -> Iterator[range]:
         edges = {batch.start, batch.stop}
-        for suspect in filter(None, (each.records for each in (*self.setbacks, *self.blamed.values()))):
+        for suspect in filter(None, (each.records for each in (*self.failures, *self.blamed.values()))):
             edges.update(suspect[:: len(suspect) // NARROWING + 1], [suspect.stop])
         return (range(*both) for both in pairwise(sorted(edge for edge in edges if batch.start <= edge <= batch.stop)))

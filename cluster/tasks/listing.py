@@ -1,94 +1,137 @@
-"""A map's listing: each photo that it met, with the id that it got, and each file that it skipped, with the reason.
+"""The first look at records that have ids: each one's key and digest, and each file that is skipped.
 
-The driver reads the listings to find ids that clash and copies that lack their twin. It then has those splits done
-again with verdicts, which say what each photo is to be.
+A listing knows a file by its stamp and holds no path, so it serves for as long as the file's name, size and time do.
 """
 
-import json
-import posixpath
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from facereduce.cluster.formats.format import batched
-from facereduce.cluster.formats.tally import Skipped
+from facereduce.cluster.formats.format import Format, Piece, batched, content_digest
+from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.writers import Parquet
-from facereduce.cluster.output.layout import SKIPPED, Workspace
-from facereduce.cluster.output.ledger import Commit
-from facereduce.cluster.output.result import read_part
-from facereduce.cluster.tasks.attempt import Attempt
+from facereduce.cluster.inputs.limit import batches_of
+from facereduce.cluster.output.commit import Commit
+from facereduce.cluster.output.layout import ROWS
+from facereduce.cluster.output.result import StoredFile
+from facereduce.cluster.tasks.attempt import Attempt, Task
+from facereduce.cluster.tasks.splits import Split
 
-_COPY_OF = "it is a copy of "
-SCHEMA = pa.schema({"file": pa.int32()} | dict.fromkeys(["key", "digest", "id", "skipped", "note"], pa.string()))
+WITH_DIGESTS = "digests"  # the variant of a listing that has them
 
 
 class Listed(NamedTuple):
-    file: int  # its place among the split's pieces. No path is stored, so that the files can move.
+    stamp: str
     key: str  # as the file has it
-    digest: str | None  # if copies are being skipped
-    id: str | None  # None if it was skipped
-    skipped: str | None  # why
-    note: str | None = None  # the job's, for that id
-
-    @property
-    def is_record(self) -> bool:
-        """A copy is one, though it is skipped. A video is not."""
-        return self.id is not None or self.digest is not None
+    digest: str | None = None
+    error: str | None = None  # why the record cannot be read
+    skipped: str | None = None  # why the file is no record
 
 
 class Place(NamedTuple):
-    file: int
+    """Of a record in its split."""
+
+    source: str
     key: str
-    repeat: int  # how many records before it in the split have that file and key
+    repeat: int  # how many records before it have that source and key
 
 
-class Verdict(NamedTuple):
-    id: str | None
-    skipped: str | None = None
+class Label(NamedTuple):
+    id: str
+    copy_of: str | None = None  # the id of its twin, if it is skipped as a copy
 
 
-Verdicts = dict[Place, Verdict]  # only those that differ from taking the key as the id
+Labels = dict[Place, Label]  # only for the records that do not simply have their key as their id
+SCHEMA = pa.schema(dict.fromkeys(Listed._fields, pa.string()))
 
 
-def as_a_copy(twin_id: str) -> Verdict:
-    return Verdict(None, _COPY_OF + twin_id)
+class Places:
+    def __init__(self) -> None:
+        self._seen: Counter[tuple[str, str]] = Counter()
+
+    def next(self, source: str, key: str) -> Place:
+        self._seen[source, key] += 1
+        return Place(source, key, self._seen[source, key] - 1)
 
 
-def with_places(listing: list[Listed]) -> Iterator[tuple[Place, Listed]]:
-    """The records, less the skipped files."""
-    seen: Counter[tuple[int, str]] = Counter()
-    for listed in listing:
-        if listed.is_record:
-            yield Place(listed.file, listed.key, seen[listed.file, listed.key]), listed
-            seen[listed.file, listed.key] += 1
+def read_listing(file: StoredFile) -> list[Listed]:
+    return list(map(Listed, *(column.to_pylist() for column in file.read().columns)))
 
 
-def save_listing(attempt: Attempt, listing: list[Listed]) -> None:
-    with attempt.create("listing", ".parquet") as stream:
-        Parquet()(stream, SCHEMA, batched(sorted(listing, key=lambda listed: listed.file), SCHEMA))
+def with_pieces(file: StoredFile, split: Split) -> Iterator[tuple[Listed, Piece]]:
+    pieces = dict(zip(split.stamps, split.pieces, strict=True))
+    return ((listed, pieces[listed.stamp]) for listed in read_listing(file))
 
 
-def listing_table(workspace: Workspace, commit: Commit) -> pa.Table:
-    name = commit.file("listing")
-    tables = list(read_part(workspace.home(name), commit.files[name])) if name else []
-    return pa.concat_tables(tables) if tables else SCHEMA.empty_table()
+class Lister:
+    def __init__(self, input_format: Format) -> None:
+        self.rows: list[Listed] = []
+        self._format, self._tally = input_format, Tally()
+
+    def contents(self, stamp: str, piece: Piece) -> Iterator[tuple[str, pa.Scalar]]:
+        """Lists the piece, and gives each record's digest and bytes."""
+        for batch in batches_of(self._format, [piece], self._tally):
+            self._add_others(stamp)
+            for key, value in zip(batch["key"].to_pylist(), batch["value"], strict=True):
+                self.rows.append(Listed(stamp, key, digest := content_digest(value.as_buffer())))
+                yield digest, value
+        self._add_others(stamp)
+
+    def add(self, stamp: str, piece: Piece, with_digests: bool) -> None:
+        if not with_digests and not piece.file.problem:
+            with suppress(PermissionError):  # reading it in full lists that
+                keys = list(islice(self._format.keys(piece, self._tally), piece.file.limit))
+                self._add_others(stamp)
+                self.rows += [Listed(stamp, key) for key in keys]
+                return
+        for _ in self.contents(stamp, piece):
+            pass
+
+    def save(self, attempt: Attempt) -> None:
+        attempt.tally.damage += self._tally.damage
+        attempt.tally.try_again |= self._tally.try_again or bool(self._tally.damage)  # whose report holds a path
+        with attempt.create("listing", ROWS) as stream:
+            Parquet()(stream, SCHEMA, batched(self.rows, SCHEMA))
+
+    def _add_others(self, stamp: str) -> None:
+        self.rows += [Listed(stamp, each.key, error=each.reason) for each in self._tally.rejections]
+        self.rows += [Listed(stamp, each.key, skipped=each.reason) for each in self._tally.skipped]
+        self._tally.rejections, self._tally.skipped = [], []
 
 
-def as_listed(table: pa.Table) -> list[Listed]:
-    return list(map(Listed, *(column.to_pylist() for column in table.columns)))
+@dataclass
+class ListTask(Task):
+    number: int
+    split: Split
+    bases: list[str]
+    earlier: Sequence[StoredFile]  # listings that have some of its files
+    variant: str = ""
+    phase = "list"
+    needs_setup = False
 
+    def __post_init__(self) -> None:
+        self.made_from, self.weight = self.split.made_from, self.split.weight
 
-def write_skipped(workspace: Workspace, skipped: Iterable[Skipped], private: bool) -> Counter[str]:
-    """Gives the number of files with each suffix, apart from copies."""
-    suffixes: Counter[str] = Counter()
-    rest = iter(skipped)
-    if first := next(rest, None):
-        with (workspace.folder / SKIPPED).create(private) as stream:
-            for each in chain([first], rest):
-                stream.write(json.dumps(each._asdict()).encode() + b"\n")
-                if not each.reason.startswith(_COPY_OF):
-                    suffixes[posixpath.splitext(each.key)[1].lower()] += 1
-    return suffixes
+    def run(self, attempt: Attempt) -> None:
+        by_file = (groupby(read_listing(file), attrgetter("stamp")) for file in self.earlier)
+        known = {stamp: list(rows) for files in by_file for stamp, rows in files}
+        lister = Lister(attempt.job.input_format)
+        for stamp, piece in zip(self.split.stamps, self.split.pieces, strict=True):
+            if stamp in known and not any(listed.error for listed in known[stamp]):
+                lister.rows += known[stamp]
+            else:
+                lister.add(stamp, piece, self.variant == WITH_DIGESTS)
+        lister.save(attempt)
+        attempt.tally.counters["records_in"] = sum(not listed.skipped for listed in lister.rows)
+
+    def commit_for(self, made: Commit) -> Commit:
+        return replace(made, bases=self.bases)
+
+    def __str__(self) -> str:
+        return f"listing {self.split}"

@@ -1,80 +1,74 @@
-"""The map task. Every record it reads is either mapped or listed as an error."""
+"""Calling a job on records, so that every one is either mapped or listed as an error."""
 
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from facereduce.cluster.core.errors import BadRecord, FacereduceError, JobRaised, is_machines_fault
 from facereduce.cluster.formats.format import Piece
-from facereduce.cluster.formats.photos.reader import SCHEMA as PHOTO_COLUMNS
-from facereduce.cluster.formats.photos.reader import Photos
-from facereduce.cluster.formats.schemas import concatenated
 from facereduce.cluster.formats.tally import Rejection, check_accounts
-from facereduce.cluster.formats.values import Pair, column_values, pairs_of, to_text
-from facereduce.cluster.inputs.limit import batches_within_limits
-from facereduce.cluster.job.extended_job import defines_extended
+from facereduce.cluster.formats.values import Pair, column_values, has_sources, pairs_of, to_text
+from facereduce.cluster.inputs.limit import batches_of, readable
+from facereduce.cluster.job.extended_job import ScanJob, SplitJob
+from facereduce.cluster.job.failures import NOT_THE_RECORDS_FAULT, fatal_hook, user_traceback
 from facereduce.cluster.job.job import defines, is_keyed
-from facereduce.cluster.output.ledger import Commit
 from facereduce.cluster.shuffle.file import ShuffleWriter
 from facereduce.cluster.shuffle.grouping import Chunk, as_table, grouping_for, in_chunks
 from facereduce.cluster.storage.location import is_disk_full
-from facereduce.cluster.tasks.attempt import NOT_THE_RECORDS_FAULT, Attempt, Task, fatal_hook, user_traceback
-from facereduce.cluster.tasks.bad_records import Setback, Suspects
-from facereduce.cluster.tasks.intake import Intake
-from facereduce.cluster.tasks.listing import Verdicts
+from facereduce.cluster.tasks.attempt import Attempt, Task
+from facereduce.cluster.tasks.bad_records import AttemptFailure, Suspects
 from facereduce.cluster.tasks.splits import Split
 
 MOST_OPENING_EXCEPTIONS = 10_000  # if a split begins with so many and no success, the job is at fault
-
-
-class NeedsSetup(Exception):
-    """A task that was only to copy rows has met a photo that has none."""
 
 
 @dataclass
 class MapTask(Task):
     number: int
     split: Split
-    verdicts: Verdicts | None = None
-    needs_setup: bool = True
-    suspects: Suspects = field(default_factory=Suspects)
+    variant: str = ""
+    suspects: Suspects = field(default_factory=Suspects, kw_only=True)
     phase = "map"
 
     def __post_init__(self) -> None:
         self.made_from, self.weight = self.split.made_from, self.split.weight
 
-    @classmethod
-    def again(cls, split: Split, verdicts: Verdicts | None = None) -> "MapTask":
-        """To take the place of the split's commit, under the same number."""
-        names = split.earlier[0].commit.files
-        return cls(int(next(iter(names)).split("-")[1]), split, verdicts)
-
-    @property
-    def replaces(self) -> Commit | None:
-        return next((earlier.commit for earlier in self.split.earlier if not earlier.is_withdrawn), None)
-
-    def commit_for(self, made: Commit) -> Commit:
-        return replace(made, is_listed=True, bases=self.split.bases) if made.file("listing") else made
-
     def run(self, attempt: Attempt) -> None:
-        if self.suspects.need_trial_alone:
-            attempt.heartbeat.trace_crashes()
-        chunks = _Mapper(self, attempt).chunks()
-        if is_keyed(attempt.context.job):
+        job, context = attempt.job, attempt.context
+        if name := self.split.pieces[0].file.input_name:
+            object.__setattr__(job, "input_name", name)
+        if isinstance(job, SplitJob) and defines(job, "map_split"):
+            pieces = readable(self.split.pieces, attempt.tally)
+            output = job.map_split((piece, self._handed_over(attempt, piece)) for piece in pieces)
+            chunks: Iterator[Chunk] = attempt.output_of("map_split", output)
+        else:
+            chunks = Mapper(attempt, self.suspects, "map_batch").chunks(self.batches(attempt, self.split.pieces))
+        if is_keyed(job):
             with attempt.create("shuffle", ".arrows") as stream:
-                grouping, writer = grouping_for(attempt.context), ShuffleWriter(stream)
+                grouping, writer = grouping_for(job)(job, context.options, context.partitions), ShuffleWriter(stream)
                 grouping.shuffle(chunks, writer)
                 writer.finish()
-            attempt.columns, attempt.shuffled = grouping.columns, writer.rows
+            attempt.commit.columns, attempt.commit.shuffled = grouping.columns, writer.rows
         else:
-            attempt.write_part(map(as_table, chunks))
+            attempt.write_rows(map(as_table, chunks))
+        attempt.take_rejections()
         check_accounts(attempt.tally.counters, str(self))
 
-    def learn_from(self, setback: Setback) -> bool:
-        return self.suspects.learn(setback)
+    def batches(self, attempt: Attempt, pieces: list[Piece]) -> Iterator[pa.Table]:
+        for batch in batches_of(attempt.job.input_format, pieces, attempt.tally):
+            attempt.tally.counters["records_in"] += len(batch)
+            yield batch
+
+    def _handed_over(self, attempt: Attempt, piece: Piece) -> Iterator[pa.Table]:
+        for batch in self.batches(attempt, [piece]):
+            yield batch
+            attempt.tally.counters["records_done"] += len(batch)
+
+    def learn_from(self, failure: AttemptFailure) -> bool:
+        return self.suspects.learn(failure)
 
     @property
     def needs_trial_alone(self) -> bool:
@@ -84,62 +78,25 @@ class MapTask(Task):
         return f"mapping {self.split}"
 
 
-class _Mapper:
-    def __init__(self, task: MapTask, attempt: Attempt) -> None:
-        self._task, self._attempt, self._job, self._tally = task, attempt, attempt.context.job, attempt.tally
-        self._options, self._suspects, self._heartbeat = attempt.context.options, task.suspects, attempt.heartbeat
-        self._position = self._exceptions = 0
+class Mapper:
+    def __init__(self, attempt: Attempt, suspects: Suspects, batch_hook: str) -> None:
+        self._attempt, self._job, self._tally, self._hook = attempt, attempt.job, attempt.tally, batch_hook
+        self._options, self._suspects, self._heartbeat = attempt.context.options, suspects, attempt.heartbeat
+        self._exceptions = 0
         self._has_succeeded = False
-        self._intake: Intake | None = None
-        if isinstance(photos := self._job.input_format, Photos) and attempt.context.workspace:
-            self._intake = Intake(attempt, task.split, photos.copies, task.verdicts)
-            attempt.has_digests = bool(photos.copies)
 
-    def chunks(self) -> Iterator[Chunk]:
-        intake = self._intake
-        if name := self._task.split.pieces[0].file.input_name:
-            object.__setattr__(self._job, "input_name", name)
-        pieces = self._readable(intake.pieces_to_read() if intake else self._task.split.pieces)
-        chunks = self._mapped_whole(pieces) if defines_extended(self._job, "map_split") else self._mapped(pieces)
-        if intake and intake.reuses_rows and (tables := [*map(as_table, chunks), *intake.reused_rows()]):
-            chunks = iter([intake.in_input_order(concatenated(tables))])
-        for chunk in chunks:
-            if isinstance(chunk, pa.Table):
-                self._attempt.job.count_rows(chunk)
-            yield chunk
-        if intake:
-            intake.save()
-
-    def _batches(self, pieces: Iterable[Piece]) -> Iterator[pa.Table]:
-        for batch in batches_within_limits(self._job.input_format, pieces, self._tally):
-            self._tally.counters["records_in"] += len(batch)
-            self._name_unread()
-            if self._intake and batch.column_names == PHOTO_COLUMNS.names:
-                batch = self._intake.take(batch)
-            if len(batch) and not self._task.needs_setup:
-                raise NeedsSetup
+    def chunks(self, batches: Iterable[pa.Table]) -> Iterator[Chunk]:
+        if self._suspects.need_trial_alone:
+            self._heartbeat.trace_crashes()
+        position = 0
+        for batch in batches:
             self._tally.batch = batch
-            yield batch
-        self._name_unread()
-
-    def _mapped_whole(self, pieces: Iterable[Piece]) -> Iterator[Chunk]:
-        def handed_over(piece: Piece) -> Iterator[pa.Table]:
-            for batch in self._batches([piece]):
-                yield batch
-                self._tally.counters["records_done"] += len(batch)
-
-        output = self._attempt.job.map_split((piece, handed_over(piece)) for piece in pieces)
-        yield from self._attempt.output_of("map_split", output)
-        yield from self._rows_for_errors()
-
-    def _mapped(self, pieces: Iterable[Piece]) -> Iterator[Chunk]:
-        for batch in self._batches(pieces):
-            for records in self._suspects.portions(range(self._position, self._position + len(batch))):
-                yield from self._map_portion(batch.slice(records.start - self._position, len(records)), records)
-            self._position += len(batch)
+            for records in self._suspects.portions(range(position, position + len(batch))):
+                yield from self._map_portion(batch.slice(records.start - position, len(records)), records)
+            position += len(batch)
             yield from self._rows_for_errors()
         yield from self._rows_for_errors()
-        if defines(self._job, "cleanup"):
+        if self._hook == "map_batch" and defines(self._job, "cleanup"):
             yield from self._attempt.output_of("cleanup", self._cleaned_up())
 
     def _cleaned_up(self) -> Generator[Chunk, None, None]:
@@ -149,28 +106,12 @@ class _Mapper:
         else:
             yield from in_chunks([(key, value)] for key, value in output or ())
 
-    def _name_unread(self) -> None:
-        if self._intake:
-            self._tally.rejections = self._intake.take_unread(self._tally.rejections)
-
-    def _readable(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
-        for piece in pieces:
-            if not (problem := piece.file.problem):
-                try:
-                    piece = piece.fetched()
-                except PermissionError:
-                    problem, self._tally.try_again = "permission to read the file is denied", True
-            if problem:
-                self._tally.reject_unread(piece.file.id, problem, str(piece.file.location))
-            else:
-                yield piece
-
     def _map_portion(self, batch: pa.Table, records: range) -> Iterator[Chunk]:
-        if setback := self._suspects.blamed.get(records.start):
-            self._tally.try_again |= not setback.trace  # without one, it may have been the machine
-            self._tally.reject(next(pairs_of(batch))[0], setback.cause.value, _source(batch, 0), setback.trace)
+        if failure := self._suspects.blamed.get(records.start):
+            self._tally.try_again |= not failure.trace  # without one, it may have been the machine
+            self._tally.reject(next(pairs_of(batch))[0], failure.cause.value, _source(batch, 0), failure.trace)
             return
-        if defines(self._job, "map_batch"):
+        if defines(self._job, self._hook):
             chunks: Iterator[Chunk] = self._by_batch(batch, records)
         else:
             chunks = in_chunks(self._by_record(batch, records.start))
@@ -186,7 +127,7 @@ class _Mapper:
 
     def _by_record(self, batch: pa.Table, first: int) -> Iterator[list[Pair]]:
         heartbeat, rejected, job_map, done = self._heartbeat, self._tally.rejected_by_job, self._job.map, 0
-        files = self._attempt.outbox.files
+        files = self._attempt.staged_files.files
         for place, (key, value) in enumerate(pairs_of(batch), first):
             earlier_files = len(files)
             if rejected:
@@ -214,38 +155,32 @@ class _Mapper:
         """A batch that fails is halved until the records at fault stand alone."""
         self._attempt.log_rejected_keys()
         counters, rejected = self._tally.counters.copy(), self._tally.rejected_by_job
-        earlier_files, self._heartbeat.mapping = len(self._attempt.outbox.files), (portion.start, portion.stop)
+        earlier_files, self._heartbeat.mapping = len(self._attempt.staged_files.files), (portion.start, portion.stop)
         try:
-            output = self._job.map_batch(batch)
+            output = getattr(self._job, self._hook)(batch)
         except (Exception, SystemExit) as error:
             self._heartbeat.mapping, self._tally.counters = None, counters
             rejected.clear()
-            del self._attempt.outbox.files[earlier_files:]
+            del self._attempt.staged_files.files[earlier_files:]
             if len(batch) == 1:
                 self._blame(error, *next(pairs_of(batch)), _source(batch, 0))
                 return
             self._raise_unless_records_fault(error)
             if defines(self._job, "cleanup"):  # it may have gathered some of the batch, and would do so twice
-                with fatal_hook("map_batch", self._options):
+                with fatal_hook(self._hook, self._options):
                     raise
         else:
             self._heartbeat.mapping = None
             if not isinstance(output, pa.Table | pa.RecordBatch):
-                raise FacereduceError(f"map_batch must return an Arrow table, not {type(output).__name__}")
+                raise FacereduceError(f"{self._hook} must return an Arrow table, not {type(output).__name__}")
             rejections = _one_for_each_record(rejected, batch)
             rejected.clear()
             self._tally.rejections += rejections
-            self._tally.counters["records_done"] += self._count_done(batch, output, len(rejections))
+            self._tally.counters["records_done"] += max(0, len(batch) - len(rejections))
             yield pa.table(output)
             return
         yield from self._by_batch(batch.slice(0, len(batch) // 2), portion)
         yield from self._by_batch(batch.slice(len(batch) // 2), portion)
-
-    def _count_done(self, batch: pa.Table, output: pa.Table, rejected: int) -> int:
-        """From the rows that came out, if the job promises one for each record."""
-        if self._attempt.job.one_row_per_record and len(output) != len(batch):
-            return len(output)
-        return max(0, len(batch) - rejected)
 
     def _raise_unless_records_fault(self, error: BaseException) -> None:
         if isinstance(error, NOT_THE_RECORDS_FAULT) or is_disk_full(error):
@@ -256,7 +191,8 @@ class _Mapper:
         if isinstance(error, BadRecord):
             self._tally.reject(key, str(error), source)
             return
-        shown = f"{len(value):,} bytes" if isinstance(value, bytes) else f"{value!r:.300}"
+        is_plain = not isinstance(self._job, ScanJob)  # whose scans may hold biometric data
+        shown = f"{len(value):,} bytes" if isinstance(value, bytes) else f"{value!r:.300}" if is_plain else "its scan"
         record = f"in map, on the record of {source or self._tally.source} with key {key!r:.200}: {shown}"
         if self._options.local and self._options.max_errors is None:
             error.add_note(record)
@@ -270,7 +206,8 @@ class _Mapper:
         self._tally.reject(key, f"{type(error).__name__}: {error}", source, trace)
 
     def _rows_for_errors(self) -> Iterator[pa.Table]:
-        if (rejections := self._attempt.take_rejections()) and (rows := self._attempt.job.rejected_rows(rejections)):
+        rejections = self._attempt.take_rejections()
+        if rejections and self._hook == "map_batch" and (rows := self._job.rejected_rows(rejections)):
             yield rows
 
 
@@ -293,4 +230,4 @@ def _as_one(rejections: list[Rejection]) -> Rejection:
 
 
 def _source(batch: pa.Table, row: int) -> str | None:
-    return batch["source"][row].as_py() if batch.column_names == ["key", "value", "source"] else None
+    return batch["source"][row].as_py() if has_sources(batch) else None

@@ -6,33 +6,22 @@ those files by their stamps, so it outlives a change of worker count and of the 
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from facereduce.cluster.formats.format import Format, InputFile, Piece
-from facereduce.cluster.output.ledger import Commit
-from facereduce.cluster.storage.location import Location
+from facereduce.cluster.output.commit import Commit
+from facereduce.cluster.storage.location import Location, unprintable
 
 FILE_COST = 16 << 10  # opening a file weighs as much as reading this many bytes
 SPLITS_PER_WORKER = 8
+SAMPLE_FILES, MOST_CANDIDATES, COMPARED_BYTES = 32, 64, 1 << 20  # for recognising a folder that has moved
 
 
 Position = tuple[int, int]  # the first file's place in the input, and the offset: the order of the input
-
-
-class Former(NamedTuple):
-    """A file of an earlier split that has not changed, unless in its path."""
-
-    place: int  # among the pieces of the present split
-    former_source: str
-
-
-class Earlier(NamedTuple):
-    commit: Commit
-    files: dict[int, Former]  # by their places in that commit's split
-    is_withdrawn: bool  # its part waits in staging
 
 
 @dataclass(slots=True)
@@ -41,7 +30,10 @@ class Split:
     pieces: list[Piece]
     made_from: str
     weight: int
-    earlier: list[Earlier]
+
+    @property
+    def stamps(self) -> list[str]:
+        return _parsed(self.made_from)[0]
 
     @property
     def bases(self) -> list[str]:
@@ -49,11 +41,10 @@ class Split:
 
     def __getstate__(self) -> tuple[Any, ...]:
         """Named tuples take five times as long to pickle, and a split may have thousands."""
-        pieces = [(start, end, *file) for file, start, end in self.pieces]
-        return pieces, self.position, self.made_from, self.weight, self.earlier
+        return [(start, end, *file) for file, start, end in self.pieces], self.position, self.made_from, self.weight
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        pieces, self.position, self.made_from, self.weight, self.earlier = state
+        pieces, self.position, self.made_from, self.weight = state
         self.pieces = [Piece(InputFile(*file), start, end) for start, end, *file in pieces]
 
     def __str__(self) -> str:
@@ -68,16 +59,18 @@ class Gap(NamedTuple):
 
 
 class Plan:
-    def __init__(self, files: list[InputFile], commits: list[Commit], moves: dict[Location, str] | None = None) -> None:
-        """`moves` gives the former path of each folder that has moved."""
-        self._files, self._stamps, self._moves = files, list(_stamps(files)), moves or {}
+    def __init__(self, files: list[InputFile], commits: list[Commit]) -> None:
+        self._files, self._moves = files, _find_moves(files, commits)
+        self._stamps = [
+            stamp
+            for base, own in groupby(files, attrgetter("base"))
+            for stamp in map(InputFile.stamp, own, repeat(self._moves.get(base, str(base))))
+        ]
         self.reused: dict[Position, Commit] = {}
-        self._outdated: dict[int, tuple[Commit, int, str]] = {}  # by file: a commit, and its place and stamp there
+        self._outdated: dict[int, Commit] = {}  # by file, if it is unchanged but others of its split are not
         self._covered: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._whole = bytearray(len(files))
         places = {stamp: place for place, stamp in enumerate(self._stamps)} if commits else {}
-        if moves:
-            places |= {file.stamp(moves[file.base]): place for place, file in enumerate(files) if file.base in moves}
         for commit in reversed(commits):
             self._claim(commit, places)
         self.weight = sum(gap.end - gap.start + FILE_COST for gap in self._gaps())
@@ -87,7 +80,7 @@ class Plan:
         return any(file.base.root for file in self._files)
 
     def _claim(self, commit: Commit, places: dict[str, int]) -> None:
-        stamps, span = _parsed(commit)
+        stamps, span = _parsed(commit.made_from)
         members = [places.get(stamp, -2) for stamp in stamps]
         first = members[0]
         if span and first >= 0 and not commit.try_again:
@@ -103,7 +96,7 @@ class Plan:
                 self._whole[first : first + len(members)] = b"\1" * len(members)
                 self.reused[first, 0] = commit
             elif not commit.damage:
-                self._outdated |= {place: (commit, at, stamps[at]) for at, place in enumerate(members) if place >= 0}
+                self._outdated |= {place: commit for place in members if place >= 0}
 
     def _gaps(self) -> Iterator[Gap]:
         for place, file in enumerate(self._files):
@@ -143,46 +136,63 @@ class Plan:
                 continue
             for low, high in zip([start, *cuts], [*cuts, end], strict=True):
                 made_from = f"{self._stamps[place]}:{low}-{high}"
-                splits.append(Split((place, low), [Piece(file, low, high)], made_from, high - low, []))
+                splits.append(Split((place, low), [Piece(file, low, high)], made_from, high - low))
         return splits + [self._grouped(group, group_weight)] if group else splits
 
-    def split_of(self, position: Position, commit: Commit) -> Split:
-        """The split that a commit was made from, with its files where they are now."""
-        (stamps, span), first = _parsed(commit), position[0]
-        files = {at: Former(at, self._source_for(first + at, stamp)) for at, stamp in enumerate(stamps)}
-        pieces = [Piece(file, *(span or (0, file.size))) for file in self._files[first : first + len(stamps)]]
-        made_from = ",".join(self._stamps[first : first + len(stamps)]) + (f":{span[0]}-{span[1]}" if span else "")
-        weight = sum(piece.end - piece.start + FILE_COST for piece in pieces)
-        return Split(position, pieces, made_from, weight, [Earlier(commit, files, is_withdrawn=False)])
+    def split_at(self, position: Position) -> Split:
+        """That of a reused commit, with its files where they are now."""
+        stamps, span = _parsed(made_from := self.reused[position].made_from)
+        files = self._files[position[0] : position[0] + len(stamps)]
+        pieces = [Piece(file, *(span or (0, file.size))) for file in files]
+        return Split(position, pieces, made_from, sum(piece.end - piece.start + FILE_COST for piece in pieces))
 
-    def has_moved(self, position: Position, commit: Commit) -> bool:
-        stamps = _parsed(commit)[0] if self._moves else []
-        return stamps != self._stamps[position[0] : position[0] + len(stamps)]
+    def outdated_for(self, split: Split) -> list[Commit]:
+        """The commits that had some of its files, whole."""
+        places = range(split.position[0], split.position[0] + len(split.pieces)) if ":" not in split.made_from else ()
+        return list({id(commit): commit for commit in map(self._outdated.get, places) if commit}.values())
 
-    def _source_for(self, place: int, stamp: str) -> str:
-        """The file's path as it was when it had that stamp."""
-        file = self._files[place]
-        return str(file.location) if stamp == self._stamps[place] else f"{self._moves[file.base]}/{file.id}"
+    def first_bases(self, split: Split) -> list[str]:
+        """Its folders by the paths that their files' stamps hold."""
+        return sorted(self._moves.get(base, str(base)) for base in {piece.file.base for piece in split.pieces})
 
     def _grouped(self, places: list[int], weight: int) -> Split:
-        earlier: dict[str, Earlier] = {}
-        for now, place in enumerate(places):
-            if outdated := self._outdated.get(place):
-                commit, then, stamp = outdated
-                files = earlier.setdefault(commit.made_from, Earlier(commit, {}, is_withdrawn=True)).files
-                files[then] = Former(now, self._source_for(place, stamp))
         pieces = [Piece.whole(self._files[place]) for place in places]
-        return Split((places[0], 0), pieces, ",".join(self._stamps[p] for p in places), weight, list(earlier.values()))
+        return Split((places[0], 0), pieces, ",".join(self._stamps[place] for place in places), weight)
 
 
-def _stamps(files: list[InputFile]) -> Iterator[str]:
-    for base, own in groupby(files, attrgetter("base")):
-        yield from map(InputFile.stamp, own, repeat(str(base)))
+def _find_moves(files: list[InputFile], commits: list[Commit]) -> dict[Location, str]:
+    """For each folder that was listed under another path, that path. It is known by its files' stamps."""
+    if not (former := {base for commit in commits for base in commit.bases}):
+        return {}
+    by_base: dict[Location, list[InputFile]] = defaultdict(list)
+    for file in files:
+        by_base[file.base].append(file)
+    gone, moves = former - set(map(str, by_base)), {}
+    known = {stamp for commit in commits for stamp in _parsed(commit.made_from)[0]} if gone else set()
+    for base in (base for base in by_base if str(base) not in former):
+        sample = by_base[base][:: len(by_base[base]) // SAMPLE_FILES + 1]
+        for path in sorted(gone, key=lambda path: (not path.endswith(f"/{base.name}"), path))[:MOST_CANDIDATES]:
+            matches = [file for file in sample if file.stamp(path) in known]
+            if matches and not any(_differs_from_former(file, path) for file in matches):
+                moves[base] = path
+                gone.remove(path)
+                break
+    return moves
 
 
-def _parsed(commit: Commit) -> tuple[list[str], tuple[int, int] | None]:
-    """The stamps of its files, and the range if it is of a part of one."""
-    stamps, _, span = commit.made_from.partition(":")
+def _differs_from_former(file: InputFile, former_base: str) -> bool:
+    """If the former file is still there, this may be another that only has the same name, size and time."""
+    if "://" in former_base:  # its options and credentials were not recorded
+        return False
+    former = Location.parse(unprintable(former_base)) / file.name
+    with suppress(OSError):
+        return former.read(COMPARED_BYTES) != file.location.read(COMPARED_BYTES)
+    return False
+
+
+def _parsed(made_from: str) -> tuple[list[str], tuple[int, int] | None]:
+    """The stamps of a split's files, and the range if it is a part of one."""
+    stamps, _, span = made_from.partition(":")
     start, _, end = span.partition("-")
     return stamps.split(","), (int(start), int(end)) if span else None
 

@@ -5,14 +5,14 @@ import zlib
 from collections.abc import Callable
 
 from facereduce.cluster.core.errors import BadRecord, FacereduceError
-from facereduce.cluster.output.files import Written, path_inside
-from facereduce.cluster.output.layout import Workspace
+from facereduce.cluster.output.files import OutputFile, path_inside
+from facereduce.cluster.output.layout import JOBS_FILE, Workspace
 
 
-class Outbox:
+class StagedFiles:
     def __init__(self, workspace: Workspace | None, attempt: str, private: bool) -> None:
         self._workspace, self._attempt, self._private = workspace, attempt, private
-        self.files: list[Written] = []
+        self.files: list[OutputFile] = []
 
     def write(self, name: str, content: Callable[[bytes | None], bytes | None], is_shared: bool) -> str | None:
         if not self._workspace or not (folder := self._workspace.files_folder):
@@ -24,11 +24,10 @@ class Outbox:
         if (data := content(former)) is None:
             return None
         staged = f"file-{self._attempt}-{len(self.files)}"
-        with (self._workspace.staging / staged).create(self._private) as stream:
+        with self._workspace.staged(staged).create(self._private) as stream:
             stream.write(data)
-        self.files.append(
-            Written(path, staged, len(data), zlib.crc32(data), is_shared, zlib.crc32(former) if former else None)
-        )
+        former_crc32 = zlib.crc32(former) if former else None
+        self.files.append(OutputFile(JOBS_FILE + path, staged, len(data), zlib.crc32(data), is_shared, former_crc32))
         return path
 
 

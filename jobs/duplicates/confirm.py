@@ -12,19 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facereduce import FacereduceError, Photos, Records, Result, run
+from facereduce import FacereduceError, Job, Photos, Records, Result, run
 from facereduce.jobs.duplicates.link import components
 from facereduce.models.images import detail_match, thumbnail_match
-from facereduce.toolkit import (
-    ExtendedJob,
-    InputFile,
-    Location,
-    Parquet,
-    Sources,
-    list_inputs,
-    photo_digest,
-    step_output,
-)
+from facereduce.toolkit import InputFile, Location, Output, Parquet, Sources, content_digest, list_inputs, step_output
 
 MOST_COMPARED = 3  # of the likest pictures, for each photo
 SCHEMA = pa.schema(dict.fromkeys(["digest", "copy", "cluster"], pa.string()), {"facereduce": json.dumps({"format": 2})})
@@ -40,7 +31,9 @@ def confirm_links(inputs: Sources, output: str, signed: Result, links: Result, *
 
     It also spares a rerun the clusters that have not changed.
     """
-    table_file = step_output(output, "confirmed.parquet", options.get("overwrite", False))
+    table_file = step_output(output, "confirmed.rows", options.get("overwrite", False))
+    with suppress(FileNotFoundError):  # its name in format 2, under which other tools took it for rows of the result
+        (table_file.parent / "confirmed.parquet").move(table_file)
     members = _members(signed, links)
     earlier = None if options.get("overwrite") else _read(table_file)
     clusters = pa.array({member.cluster for member in members.values()}, pa.string())
@@ -96,10 +89,10 @@ class _From(Photos):
         return [file for file in super().choose(files) if str(file.location) in self.sources]
 
 
-class CompareClosely(ExtendedJob):
+class CompareClosely(Job):
     """Each photo is compared with a better one itself, and never through a third, which might blur what differs."""
 
-    private_output = True
+    output_settings = Output(private=True)
 
     def __init__(self, members: dict[str, Member]) -> None:
         self.input_format = _From({member.source for member in members.values()})
@@ -109,7 +102,7 @@ class CompareClosely(ExtendedJob):
         return {}  # its output is never used twice
 
     def map(self, image_id: str, data: bytes) -> Iterable[tuple[str, tuple[Any, ...]]]:
-        if cluster := self.clusters.get(digest := photo_digest(data)):
+        if cluster := self.clusters.get(digest := content_digest(data)):
             yield cluster, (digest, *thumbnail_match.sketches(data), data)
 
     def reduce(self, cluster: str, photos: Iterator[tuple[Any, ...]]) -> Iterable[tuple[str, str]]:

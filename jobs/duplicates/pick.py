@@ -4,20 +4,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from facereduce import Job
 from facereduce.jobs.duplicates import keeping
 from facereduce.jobs.duplicates.link import components
 from facereduce.jobs.duplicates.sign import NUMBERS, SIGNED, TEXTS
-from facereduce.toolkit import ExtendedJob
+from facereduce.toolkit import Output
 
 _VERDICT = {"image_id": pa.string(), "group": pa.string(), "keep": pa.bool_()}
 SCHEMA = pa.schema(_VERDICT | TEXTS | NUMBERS | {"reason": pa.string(), "digest": pa.string()})
 
 
-class PickCopies(ExtendedJob):
+class PickCopies(Job):
     """One reducer holds a short row for each photo."""
 
     num_partitions = 1
-    revision = 2
+    output_settings = Output(schema=SCHEMA)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
         schema = SIGNED.remove(len(SIGNED) - 1).append(pa.field("copy", pa.string()))
@@ -48,6 +49,3 @@ class PickCopies(ExtendedJob):
         self.increment("copies", int(np.sum(~keep)))
         verdict = {"group": digests.take(best), "keep": keep, "reason": reasons}
         return pa.table([verdict[name] if name in verdict else photos[name] for name in SCHEMA.names], schema=SCHEMA)
-
-    def empty_schema(self) -> pa.Schema:
-        return SCHEMA

@@ -1,11 +1,22 @@
-"""Each named face as a JPEG, in a folder for its person. The whole is a gallery."""
+"""Faces as JPEGs, in a folder for each person or group. The whole is a gallery."""
 
 import hashlib
 import posixpath
 import re
+from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from facereduce import FacereduceError, Photos, Result, run
 from facereduce.jobs.export.from_photos import ExportsNamedFaces, Row
+from facereduce.jobs.faces.group import SCHEMA as GROUP_SCHEMA
+from facereduce.jobs.results.face_rows import FaceRows, first_of_each_key
 from facereduce.jobs.results.thumbnails import cut, gallery_crop
+from facereduce.toolkit import Location, Sources, StoredOutput, list_inputs
+
+MARKER = ".exported-from"  # in a finished export of groups
+MOST_GROUPS, FACES_PER_GROUP = 2000, 5
 
 
 class ExportCrops(ExportsNamedFaces):
@@ -13,6 +24,54 @@ class ExportCrops(ExportsNamedFaces):
         jpegs = cut(photo, [gallery_crop(face["box"]) for face in named.values()])
         for (place, face), jpeg in zip(named.items(), jpegs, strict=True):
             self.write_file(f"{folder_for(face['name'])}/{crop_name(row['image_id'], place)}", jpeg)
+
+
+class ExportGroups(ExportCrops):
+    """The best faces of the largest groups, whose folders only need renaming."""
+
+    def __init__(self, results: Sources, groups: Result) -> None:
+        super().__init__(results)
+        self.folders: dict[tuple[str, str, int], str] = {}
+        wanted = (pc.field("group") <= MOST_GROUPS) & (pc.field("group_size") > 1)
+        faces = pa.concat_tables([rows.filter(wanted) for rows in groups.batches()] or [GROUP_SCHEMA.empty_table()])
+        faces = faces.sort_by([("group", "ascending"), ("quality", "descending")])
+        faces = faces.select(["group", "source", "image_id", "face"])
+        for row in first_of_each_key(faces, FACES_PER_GROUP).to_pylist():
+            self.folders[row["source"], row["image_id"], row["face"]] = f"group-{row['group']:04d}"
+
+    def named_in(self, row: Row) -> dict[int, Row]:
+        folders = (self.folders.get((row["source"], row["image_id"], place)) for place in range(len(row["faces"])))
+        return {place: row["faces"][place] | {"name": folder} for place, folder in enumerate(folders) if folder}
+
+    def fingerprint_fields(self) -> dict[str, Any]:
+        return {}
+
+
+def refuse_renumbering(groups: str, results: Sources, folder: str, overwrite: bool) -> None:
+    """Before grouping. Afterwards it would be too late: the folders' numbers would be those of other people."""
+    target, output = Location.parse(folder), Location.parse(groups)
+    is_unfinished = StoredOutput.at(target) and not (target / MARKER).stat()
+    if is_unfinished or not target.files(Photos().skips):
+        return
+    if not overwrite and (marker := (target / MARKER).stat()) and Result.exists(output):
+        is_unchanged = all(file.modified <= marker.modified for file in list_inputs(results, FaceRows()))
+        if is_unchanged and (target / MARKER).read() == _stamp(Result(output)).encode():
+            return
+    raise FacereduceError(f"{target} is not empty. Export to a new folder, and move in what you want to keep.")
+
+
+def export_groups(groups: Result, results: Sources, folder: str, **options: Any) -> None:
+    marker = Location.parse(folder) / MARKER
+    if marker.stat() and marker.read() == _stamp(groups).encode():
+        return  # what has been moved out since is to stay out
+    job = ExportGroups(results, groups)
+    if failed := run(job, results, folder, **options | {"overwrite": True}).counters["errors"]:
+        raise FacereduceError(f"the faces in {failed:,} photos were not exported. Mend that, and run it again.")
+    marker.write(_stamp(groups).encode())
+
+
+def _stamp(groups: Result) -> str:
+    return " ".join(part.name for part in groups.parts())
 
 
 def folder_for(name: str) -> str:

@@ -28,6 +28,9 @@ class ExportsNamedFaces(FaceJob):
         """`named` holds the photo's named faces by their places."""
         raise NotImplementedError
 
+    def named_in(self, row: Row) -> dict[int, Row]:
+        return {place: face for place, face in enumerate(row["faces"]) if face["name"]}
+
     def without_names(self, row: Row) -> None:
         pass
 
@@ -37,7 +40,7 @@ class ExportsNamedFaces(FaceJob):
         return pa.Table.from_pylist(list(self._exported(rows)), SCHEMA)
 
     def _exported(self, rows: list[Row]) -> Iterator[Row]:
-        named = [{place: face for place, face in enumerate(row["faces"]) if face["name"]} for row in rows]
+        named = list(map(self.named_in, rows))
         wanted = [number for number, faces in enumerate(named) if faces]
         for row in (row for row, faces in zip(rows, named, strict=True) if not faces and not row["error"]):
             self.without_names(row)

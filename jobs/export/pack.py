@@ -6,11 +6,11 @@ import pyarrow as pa
 
 from facereduce import Photos
 from facereduce.jobs.duplicates.skip import WithoutCopies
-from facereduce.toolkit import ExtendedJob, Format, SequenceFile
+from facereduce.toolkit import ExtendedJob, Format, Output, SequenceFile
 
 
 class Pack(ExtendedJob):
-    uses_source = False
+    input_columns = "key", "value"
 
     def __init__(
         self,
@@ -20,7 +20,8 @@ class Pack(ExtendedJob):
         photos: Format | None = None,
     ) -> None:
         self.input_format = photos or Photos()
-        self.part_format = SequenceFile(codec, in_blocks)
+        schema = pa.schema({"key": pa.string(), "value": pa.binary()})
+        self.output_settings = Output(SequenceFile(codec, in_blocks), schema=schema)
         self.split_bytes = (min(shard_bytes, 16 << 20), shard_bytes)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
@@ -29,7 +30,5 @@ class Pack(ExtendedJob):
     def fingerprint_fields(self) -> dict[str, Any]:
         """Which copies are skipped is no part of it: the engine does the difference."""
         skips_copies = type(self.input_format) is WithoutCopies
-        return super().fingerprint_fields() | ({"input_format": Photos()} if skips_copies else {})
-
-    def empty_schema(self) -> pa.Schema:
-        return pa.schema({"key": pa.string(), "value": pa.binary()})
+        fields = {"codec": self.output_settings.part_format, "split_bytes": self.split_bytes} | self.other_fields()
+        return fields | ({"input_format": Photos()} if skips_copies else {})

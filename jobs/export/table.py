@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from facereduce.jobs.results.face_rows import FaceJob, FaceRows
+from facereduce.toolkit import Output
 
 SCHEMA = pa.schema(
     {"image_id": pa.string(), "face": pa.int32(), "name": pa.string()}
@@ -14,6 +15,7 @@ SCHEMA = pa.schema(
 
 class ExportFaces(FaceJob):
     input_format = FaceRows()
+    output_settings = Output(schema=SCHEMA)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
         faces = self.faces_of(batch)
@@ -21,6 +23,3 @@ class ExportFaces(FaceJob):
         columns |= faces.columns | dict(zip(("x1", "y1", "x2", "y2"), faces.boxes.T, strict=True))
         columns["face"] = faces.places.astype(np.int32)
         return pa.table([columns.get(name, pa.nulls(len(faces.photo))) for name in SCHEMA.names], schema=SCHEMA)
-
-    def empty_schema(self) -> pa.Schema:
-        return SCHEMA

@@ -6,11 +6,11 @@ from facereduce import BadRecord
 from facereduce.jobs.export.from_photos import ExportsNamedFaces, Row
 from facereduce.jobs.export.sidecar import MARK, Region, Sidecar
 from facereduce.models.images.decode import Photo
-from facereduce.toolkit import unprintable
+from facereduce.toolkit import Output, unprintable
 
 
 class ExportXmp(ExportsNamedFaces):
-    writes_beside_others = True
+    output_settings = Output(beside_others=True)
 
     def export(self, row: Row, named: dict[int, Row], photo: bytes) -> None:
         (opened := Photo(photo)).read_tags()

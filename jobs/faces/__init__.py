@@ -1,5 +1,5 @@
 """Finding, naming and grouping faces."""
 
-from facereduce.jobs.faces.scan import Faces
+from facereduce.jobs.faces.job import Faces
 
 __all__ = ["Faces"]

@@ -12,10 +12,7 @@ from facereduce import FacereduceError
 from facereduce.jobs.faces.model_job import model_errors_are_fatal, models_of
 from facereduce.jobs.results.face_rows import FaceRows, FlatFaces, about_embeddings
 from facereduce.models.core.errors import BadPhoto
-from facereduce.models.detectors.yunet import YuNet
-from facereduce.models.embedders.sface import SFace
-from facereduce.models.glance import glance
-from facereduce.models.pipeline.catalogue import Models, Wanted
+from facereduce.models.pipeline.catalogue import ModelChoice, Models
 from facereduce.models.pipeline.main_face import clearly_main
 from facereduce.toolkit import Location, Piece, Sources, Tally, list_inputs
 
@@ -33,7 +30,7 @@ def find(results: Sources, photo: str, top: int | None = None, **models: Any) ->
     """Photos, each by its likest face, best first: the `top`, or else those that would be given the person's name."""
     files = list_inputs(results, FaceRows())
     with model_errors_are_fatal():
-        used = models_of(about_embeddings(files), Wanted(**models))
+        used = models_of(about_embeddings(files), ModelChoice(**models))
         probe = _main_face(Location.parse(photo), used)
     least = -np.inf
     if top is None and used.thresholds and not used.thresholds.runner_up_weight:
@@ -51,17 +48,9 @@ def find(results: Sources, photo: str, top: int | None = None, **models: Any) ->
 
 
 def _main_face(photo: Location, models: Models) -> np.ndarray:
-    data = photo.read()
-    vector, count = (models == Models(YuNet(), SFace()) and glance(data)) or _by_pipeline(photo, data, models)
-    if count > 1:
-        print(f"{photo} has {count} faces. The largest and most central one is looked for.", file=sys.stderr)
-    return vector
-
-
-def _by_pipeline(photo: Location, data: bytes, models: Models) -> tuple[np.ndarray, int]:
     from facereduce.models.pipeline.pipeline import Search, load_pipeline
 
-    faces = load_pipeline(models, "cpu")([data], Search())
+    faces = load_pipeline(models, "cpu")([photo.read()], Search())
     try:
         if faces.errors:
             raise BadPhoto(faces.errors[0])
@@ -72,7 +61,9 @@ def _by_pipeline(photo: Location, data: bytes, models: Models) -> tuple[np.ndarr
     assert faces.identities
     if flaw := faces.identities.flaws[main]:
         print(f"The face in {photo} {flaw}, so poor faces of anyone may rank high.", file=sys.stderr)
-    return faces.identities.embeddings[main].numpy(), len(faces.found.photo)
+    if (count := len(faces.found.photo)) > 1:
+        print(f"{photo} has {count} faces. The largest and most central one is looked for.", file=sys.stderr)
+    return faces.identities.embeddings[main].numpy()
 
 
 def _likest(piece: Piece, probe: np.ndarray, least: float, top: int | None) -> Iterator[Found]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from PIL import Image, ImageOps
 
 from facereduce import FacereduceError
-from facereduce.jobs.faces.scan import Faces
+from facereduce.jobs.faces.job import Faces
 from facereduce.models.images.decode import as_rgb
 from facereduce.models.pipeline.catalogue import Path
 from facereduce.toolkit import Location, Options, open_workers
@@ -39,6 +39,7 @@ class FaceFinder:
         self._job = Faces(gallery, **options)
         with open_workers(Options(local=True, quiet=True)) as workers:
             self._job.prepare_on_driver(workers)
+            self._job.prepare_scan(workers)
         self._job.setup()
 
     def __call__(self, image: Input) -> list[Face]:
@@ -58,18 +59,17 @@ class FaceFinder:
 
     def _find(self, files: list[tuple[str, bytes]], first: int) -> list[list[Face]]:
         paths, contents = zip(*files, strict=True)
-        rows, errors = self._job.rows_for(
-            pa.table({"key": list(map(self._id_for, paths)), "value": contents, "source": paths})
-        )
+        scans, errors = self._job.scan(pa.table({"key": pa.nulls(len(paths), pa.string()), "value": contents}))
         for row, reason in errors.items():
             raise FacereduceError(f"{paths[row] or f'image {first + row}'}: {reason}")
-        return [[Face(**face) for face in faces] for faces in rows["faces"].to_pylist()]
+        scans = scans.add_column(0, "key", [list(map(self._id_for, paths))]).append_column("source", [paths])
+        return [[Face(**face) for face in faces] for faces in self._job.rows_for(scans)["faces"].to_pylist()]
 
     def _id_for(self, path: str) -> str:
         """The longest end of the path that the gallery's corrections speak of."""
         parts, naming = path.split("/"), self._job.naming
         endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        return next((each for each in endings if each and naming and naming.corrections.of_photo(each)), "")
+        return next((each for each in endings if each and naming.corrections.of_photo(each)), "")
 
 
 def _named_file(image: Input) -> tuple[str, bytes]:

@@ -1,37 +1,35 @@
-"""A folder of known people to a gallery. Its embeddings stay in memory."""
+"""A folder of known people's photos to their embeddings."""
 
-import hashlib
+import io
+import json
 import posixpath
-import sys
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from copy import copy
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from facereduce import FacereduceError, Photos
-from facereduce.jobs.faces.model_job import WORKERS_PER_GPU, ModelJob
-from facereduce.jobs.index.tokens import whole_name
-from facereduce.jobs.results.corrections import FILE_NAME, Corrections, is_corrections
+from facereduce.jobs.faces.model_job import WORKERS_PER_GPU, ModelJob, fingerprint_of
 from facereduce.jobs.results.face_rows import matrix
-from facereduce.jobs.results.forgotten import Forgotten
 from facereduce.models.core.min_face import MinFace
-from facereduce.models.people.gallery import Gallery
 from facereduce.models.pipeline.catalogue import Models
 from facereduce.models.pipeline.main_face import clearly_main, most_prominent
-from facereduce.toolkit import InputFile, Location, Rejection, Workers, is_photo, list_inputs
+from facereduce.toolkit import InputFile, Location, Output, Rejection, Workers, list_inputs
 
 PORTRAIT_FACES = MinFace(share=0.02)
-MOST_WARNINGS = 200
-_SCHEMA = pa.schema({"file": pa.string(), "error": pa.string(), "embedding": pa.list_(pa.float32())})
+_SCHEMA = pa.schema(
+    {"file": pa.string(), "error": pa.string(), "embedding": pa.list_(pa.float32()), "is_lasting": pa.bool_()}
+)
+Embedded = tuple[list[str], np.ndarray, list[str]]  # the usable files, their embeddings, and a warning for each other
 
 
 class EmbedPortraits(ModelJob):
     """Each photo's main face. With `strict`, it must be plain which that is, and it must be recognisable."""
+
+    output_settings = Output(schema=_SCHEMA)
 
     def __init__(
         self,
@@ -43,6 +41,9 @@ class EmbedPortraits(ModelJob):
     ) -> None:
         super().__init__(models, device, workers_per_gpu)
         self.turned, self.strict = turned, strict
+
+    def prepare_on_driver(self, workers: Workers) -> None:
+        self.choose_device(workers)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
         from facereduce.models.pipeline.pipeline import Search
@@ -56,30 +57,54 @@ class EmbedPortraits(ModelJob):
             if self.strict:
                 errors |= {row: f"its face {flaw}" for row, flaw in zip(vectors, who.flaws, strict=True) if flaw}
         rows = range(len(batch))
-        return pa.table([batch["key"], list(map(errors.get, rows)), list(map(vectors.get, rows))], schema=_SCHEMA)
+        columns = [batch["key"], list(map(errors.get, rows)), list(map(vectors.get, rows)), [True] * len(rows)]
+        return pa.table(columns, schema=_SCHEMA)
 
     def rejected_rows(self, rejections: list[Rejection]) -> pa.Table:
         return pa.Table.from_pylist([{"file": each.key, "error": each.reason} for each in rejections], _SCHEMA)
 
-    def empty_schema(self) -> pa.Schema:
-        return _SCHEMA
+    def embed(self, files: list[InputFile], workers: Workers, label: str) -> Embedded:
+        return _usable(workers.collect(self, files, label))
 
-    def embed(self, files: list[InputFile], workers: Workers, label: str) -> tuple[list[str], np.ndarray, list[str]]:
-        """The usable files, their embeddings, and a warning for each other one."""
-        table = workers.collect(self, files, label).sort_by("file")
-        failed = table.filter(table["error"].is_valid()).to_pylist()
-        usable = table.filter(table["error"].is_null())
-        warnings = [f"{row['file']} is left out: {row['error']}" for row in failed]
-        return usable["file"].to_pylist(), matrix(usable["embedding"]), warnings
+    def embed_new(self, digests: dict[InputFile, str], workers: Workers, cache: Location, keep: set[str]) -> Embedded:
+        """The `cache` has, by digest, what these models made of a gallery. It is left with the files to `keep`."""
+        made_by = {b"facereduce.models": json.dumps(fingerprint_of(self.models, self.turned)).encode()}
+        known = _cached(cache, made_by)
+        rows = [known[digest] | {"file": file.id} for file, digest in digests.items() if digest in known]
+        if new := [file for file, digest in digests.items() if digest not in known]:
+            rows += workers.collect(self, new, "gallery").to_pylist()
+        by_id = {row["file"]: row for row in rows}
+        lasting = {
+            digest: row | {"file": digest}
+            for file, digest in digests.items()
+            if digest and file.id in keep and (row := by_id.get(file.id, {})).get("is_lasting")
+        }
+        if lasting.keys() != known.keys():
+            table = pa.Table.from_pylist(list(lasting.values()), _SCHEMA.with_metadata(made_by))
+            pq.write_table(table, stream := io.BytesIO())
+            with suppress(OSError):  # as beside results that may only be read
+                cache.write(stream.getvalue(), private=True)
+        return _usable(pa.Table.from_pylist(rows, _SCHEMA))
+
+
+def _cached(cache: Location, made_by: dict[bytes, bytes]) -> dict[str, dict[str, Any]]:
+    with suppress(OSError, pa.ArrowInvalid):
+        table = pq.ParquetFile(pa.BufferReader(cache.read())).read()
+        if made_by.items() <= table.schema.metadata.items():
+            return {row["file"]: row for row in table.to_pylist()}
+    return {}
+
+
+def _usable(table: pa.Table) -> Embedded:
+    table = table.sort_by("file")
+    failed, usable = table.filter(table["error"].is_valid()), table.filter(table["error"].is_null())
+    warnings = [f"{row['file']} is left out: {row['error']}" for row in failed.to_pylist()]
+    return usable["file"].to_pylist(), matrix(usable["embedding"]), warnings
 
 
 def person_of(file: str) -> str:
     """`Person/any.jpg` or `Person.jpg`. macOS stores accents decomposed, which would not match a typed name."""
     return normalize("NFC", file.partition("/")[0] if "/" in file else posixpath.splitext(file)[0])
-
-
-def mentions(text: str, names: Iterable[str]) -> bool:
-    return any(whole_name(name) in whole_name(text) for name in names)
 
 
 def check_rate(rate: float) -> None:
@@ -91,79 +116,3 @@ def labelled_photos(folder: Location) -> list[InputFile]:
     if not folder.is_folder():
         raise FacereduceError(f"{folder} is not a folder. It should hold a folder or a photo for each person.")
     return list_inputs(folder, Photos())
-
-
-def _digest(file: InputFile) -> bytes:
-    try:
-        return hashlib.sha256(file.id.encode() + file.read()).digest()
-    except PermissionError:
-        return b""  # it is left out, with a warning
-
-
-@dataclass
-class Naming:
-    """The options that decide names, and once enrolled the gallery."""
-
-    folder: Location
-    false_name_rate: float = 0.001
-    threshold: float | None = None
-    gallery: Gallery | None = None
-
-    def __post_init__(self) -> None:
-        check_rate(self.false_name_rate)
-        if self.threshold is not None and not -1 <= self.threshold <= 1:
-            raise FacereduceError("--threshold is a cosine, from -1 to 1")
-        listed = labelled_photos(self.folder)
-        for stray in (file for file in listed if is_corrections(file) and file.name != FILE_NAME):
-            print(f"gallery: {stray.id} is not obeyed. Rename it to {FILE_NAME}.", file=sys.stderr)
-        files = [file for file in listed if not file.problem and not is_corrections(file)]
-        self.people = {person_of(file.id) for file in listed if is_photo(file.name, b"")}
-        spellings = {whole_name(person): person for person in self.people}
-        self.corrections = Corrections(
-            line._replace(name=line.name and spellings.get(whole_name(line.name), line.name))
-            for line in Corrections.in_gallery(self.folder).lines
-        )
-        # By content, since copying a gallery to another machine changes its dates.
-        with ThreadPoolExecutor(16) as pool:
-            self.sha256 = hashlib.sha256(b"".join(pool.map(_digest, files))).hexdigest()
-
-    def knows(self, name: str | None) -> bool:
-        return name in self.people
-
-    def enrolled(self, embedder: EmbedPortraits, workers: Workers) -> "Naming":
-        if self.corrections.lines and not self.people:  # groups were named in a report, before anyone had a folder
-            return self
-        files, vectors, warnings = embedder.embed(labelled_photos(self.folder), workers, "gallery")
-        if not files:
-            raise FacereduceError("\n".join([f"the gallery {self.folder} has no usable photo.", *warnings[:10]]))
-        naming = copy(self)
-        naming.gallery = Gallery.build(
-            list(map(person_of, files)),
-            files,
-            vectors,
-            embedder.models.thresholds,
-            self.false_name_rate,
-            self.threshold,
-        )
-        naming.gallery.warnings[:0] = warnings
-        for warning in naming.gallery.warnings:
-            print(f"gallery: {warning}", file=sys.stderr)
-        del naming.gallery.warnings[MOST_WARNINGS:]
-        return naming
-
-    def fingerprint_fields(self) -> dict[str, Any]:
-        return {"gallery": self.sha256, "threshold": self.threshold, "false-name-rate": self.false_name_rate}
-
-    def describe(self, forgotten: Forgotten) -> dict[str, Any]:
-        about: dict[str, Any] = {"gallery": {"folder": str(self.folder), "sha256": self.sha256}}
-        about["gallery"]["corrections"] = len(self.corrections.lines)
-        if self.gallery:
-            gone = list(filter(forgotten.has_name, self.people))
-            warnings = [each for each in self.gallery.warnings if not mentions(each, gone)]
-            about["gallery"] |= {"people": len(self.gallery.names), "warnings": warnings}
-            about["threshold"] = self.gallery.threshold and round(self.gallery.threshold, 4)
-            about["threshold_origin"] = self.gallery.origin
-            about["runner_up_weight"] = self.gallery.runner_up_weight
-            about["false_name_rate"] = self.false_name_rate if self.threshold is None else None
-            about["tightened_by"] = round(self.gallery.tightened_by, 3)
-        return about

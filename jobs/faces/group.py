@@ -13,8 +13,8 @@ from facereduce import FacereduceError
 from facereduce.jobs.results.face_rows import FaceJob, FaceRows, about_embeddings, matrix
 from facereduce.models.core.errors import ModelError
 from facereduce.models.core.thresholds import FEWEST_FACES, Thresholds, derived_for_grouping
-from facereduce.models.pipeline.catalogue import Wanted
-from facereduce.toolkit import Sources, Workers, list_inputs
+from facereduce.models.pipeline.catalogue import ModelChoice
+from facereduce.toolkit import Output, Sources, Workers, list_inputs
 
 LEAST_WIDTH = 36  # tiny faces resemble each other more than anyone, so they are left alone
 SCHEMA = pa.schema(
@@ -33,7 +33,7 @@ SCHEMA = pa.schema(
 class Group(FaceJob):
     input_format = FaceRows()
     num_partitions = 1
-    private_output = True  # its shuffle holds embeddings
+    output_settings = Output(private=True, schema=SCHEMA)  # its shuffle holds embeddings
 
     def __init__(self, results: Sources, threshold: float | None = None) -> None:
         self.recorded, self.threshold = about_embeddings(list_inputs(results, self.input_format)), threshold
@@ -43,7 +43,7 @@ class Group(FaceJob):
         if self.threshold is not None:
             return
         with suppress(ModelError):  # grouping can do without the model's file
-            self.measured = Wanted().models(embeds=True, earlier=self.recorded).thresholds
+            self.measured = ModelChoice().models(embeds=True, earlier=self.recorded).thresholds
         if not self.measured:
             print(
                 f"No threshold is known for {self.recorded['model']['file']}. A cautious one is derived from these "
@@ -61,16 +61,17 @@ class Group(FaceJob):
         if not faces.has_embedding.any():
             return pa.table({})
         vectors, scores = faces.embeddings, faces.columns["score"].to_numpy()
-        steps = np.round(vectors * (127 / np.abs(vectors).max(axis=1, keepdims=True).clip(1e-9))).astype(np.int8)
+        scales = 127 / np.abs(vectors).max(axis=1, keepdims=True).clip(1e-9)
+        int8_vectors = np.round(vectors * scales).astype(np.int8)
         columns = {
-            "everyone": np.zeros(len(steps), np.int8),
+            "everyone": np.zeros(len(scores), np.int8),
             "image_id": batch["image_id"].take(faces.photo),
             "source": batch["source"].take(faces.photo),
             "face": faces.places.astype(np.int32),
             "box": faces.columns["box"].cast(SCHEMA.field("box").type),
             "quality": scores * np.minimum(1, faces.widths / 100) ** 0.5,
             "usable": (faces.widths >= LEAST_WIDTH) & faces.recognisable,
-            "steps": pa.FixedSizeListArray.from_arrays(steps.ravel(), steps.shape[1]),
+            "int8_vectors": pa.FixedSizeListArray.from_arrays(int8_vectors.ravel(), vectors.shape[1]),
         }
         return pa.table(columns).filter(pc.and_(faces.columns["name"].is_null(), faces.columns["embedding"].is_valid()))
 
@@ -79,11 +80,11 @@ class Group(FaceJob):
 
         # By id, so that the groups do not depend on how the results were split.
         order = pc.sort_indices(batch, [(name, "ascending") for name in ("image_id", "source", "face")]).to_numpy()
-        faces = batch.drop_columns(["steps"]).take(order)
+        faces = batch.drop_columns(["int8_vectors"]).take(order)
         usable = faces["usable"].to_numpy()
         row_of = np.full(len(faces), -1)  # in `vectors`, for each row of the batch
         row_of[order[usable]] = np.arange(usable.sum())
-        vectors = np.empty((usable.sum(), batch["steps"].type.list_size), np.float16)
+        vectors = np.empty((usable.sum(), batch["int8_vectors"].type.list_size), np.float16)
         for rows, units in _unit_vectors(batch, row_of):
             vectors[rows] = units
 
@@ -112,9 +113,6 @@ class Group(FaceJob):
             return self.measured.for_grouping(len(vectors))
         return np.inf if (derived := derived_for_grouping(vectors)) is None else derived
 
-    def empty_schema(self) -> pa.Schema:
-        return SCHEMA
-
     def fingerprint_fields(self) -> dict[str, Any]:
         model = {key: self.recorded["model"][key] for key in ("file", "sha256")}
         return {"model": model} | self.other_fields("recorded", "measured", "forgotten")
@@ -125,7 +123,7 @@ class Group(FaceJob):
 
 def _unit_vectors(batch: pa.Table, row_of: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     at = 0
-    for chunk in batch["steps"].chunks:
+    for chunk in batch["int8_vectors"].chunks:
         rows, at = row_of[at : at + len(chunk)], at + len(chunk)
         if (rows >= 0).any():
             vectors = matrix(chunk)[rows >= 0].astype(np.float32)

@@ -1,20 +1,19 @@
 """Names faces again from kept embeddings, reading no photo but the gallery's."""
 
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from facereduce.jobs.faces.gallery import EmbedPortraits, Naming
+from facereduce.jobs.faces.gallery import EmbedPortraits
 from facereduce.jobs.faces.model_job import fingerprint_of, model_errors_are_fatal, models_of
-from facereduce.jobs.results.face_rows import FaceRows, WritesFaceRows, about_embeddings
-from facereduce.jobs.results.provenance import origin_of
-from facereduce.models.pipeline.catalogue import Path, Wanted
-from facereduce.toolkit import Location, Sources, Workers, list_inputs
+from facereduce.jobs.faces.name import NamesFaces, Naming
+from facereduce.jobs.results.face_rows import FaceRows, about_embeddings, row_schema
+from facereduce.jobs.results.provenance import origin_of, outputs_of
+from facereduce.models.pipeline.catalogue import ModelChoice, Path
+from facereduce.toolkit import Output, Sources, StoredOutput, Workers, list_inputs
 
 
-class Match(WritesFaceRows):
+class Match(NamesFaces):
     input_format = FaceRows()
 
     def __init__(
@@ -32,42 +31,30 @@ class Match(WritesFaceRows):
     ) -> None:
         self.recorded = about_embeddings(files := list_inputs(results, self.input_format))
         self.origin = origin_of(files)
-        self.naming = Naming(Location.parse(gallery), false_name_rate, threshold)
+        self.naming = Naming(gallery, false_name_rate, threshold)
         with model_errors_are_fatal():
-            models = models_of(self.recorded, Wanted(detector, embedder, weights))
+            models = models_of(self.recorded, ModelChoice(detector, embedder, weights))
         self.portraits = EmbedPortraits(models, device, turned=self.recorded["turned"])
-        self.keep_embeddings = self.private_output = keep_embeddings
-        self.keeps_recognisable, self.is_dated = self.recorded["recognisable"], self.recorded["dated"]
-        if self.is_dated or self.naming.corrections.lines:  # naming is quick, so a change in either has it all redone
-            self.revision = f"{self.is_dated} {self.naming.corrections.digest()}"
+        self.revision = self.naming.revision() + str(self.recorded["dated"])
+        # Rows of format 1 go on without the columns that they lack.
+        schema = row_schema(keep_embeddings, self.recorded["recognisable"], self.recorded["dated"])
+        self.output_settings = Output(private=keep_embeddings, schema=schema)
+        self._inputs_state = next((each.state for each in map(StoredOutput.at, outputs_of(files)) if each), None)
 
     def prepare_on_driver(self, workers: Workers) -> None:
-        self.naming = self.naming.enrolled(self.portraits, workers)
+        self.enrol(self.portraits, workers, self._state if self.output_settings.private else self._inputs_state)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
-        faces, schema, gallery = self.faces_of(batch), self.empty_schema(), self.naming.gallery
-        if gallery and faces.has_embedding.any():
-            faces.name_from(gallery, gallery.nearest_to(faces.embeddings))
-        else:
-            faces.columns |= {
-                name: pa.nulls(len(faces.photo), faces.columns[name].type) for name in ("name", "similarity")
-            }
-        self.naming.corrections.apply(faces, batch["image_id"].to_pylist())
-        still_known = pa.array(np.arange(len(faces.photo)), mask=~faces.has_embedding)  # or the input has forgotten it
-        faces.columns |= {name: faces.columns[name].take(still_known) for name in ("name", "similarity")}
-        faces.forget(self.forgotten, batch)
-        column = faces.as_column(len(batch), schema)
-        return pa.table([column if name == "faces" else batch[name] for name in schema.names], schema=schema)
-
-    def end_on_driver(self, rows: Iterator[pa.Table]) -> None:
-        self.naming.corrections.report_unmatched(rows)
+        return self.counted(self.named_rows(batch))
 
     def fingerprint_fields(self) -> dict[str, Any]:
         fields = fingerprint_of(self.portraits.models, self.portraits.turned)
-        fields |= self.naming.fingerprint_fields() | {"keep-embeddings": self.keep_embeddings}
-        return fields | self.other_fields("recorded", "naming", "portraits", "origin", "revision", *self.ROW_FIELDS)
+        known = "recorded", "naming", "portraits", "origin", "forgotten", "_state", "_inputs_state"
+        return fields | {"keep-embeddings": self.output_settings.private} | self.other_fields(*known)
 
     def describe_run(self) -> dict[str, Any]:
         # The detector that found these faces, whichever found the gallery's.
-        about = self.portraits.models.describe() | {key: self.recorded[key] for key in ("detector", "turned")}
-        return about | self.describe_rows() | self.naming.describe(self.forgotten) | {"origin": self.origin}
+        about = self.portraits.models.describe() | {key: self.recorded[key] for key in ("detector", "turned", "dated")}
+        about["embeddings"] = self.output_settings.private
+        about["recognisable"] = about["embeddings"] and self.recorded["recognisable"]
+        return about | self.naming.describe() | {"origin": self.origin}

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from facereduce import FacereduceError, Photos, TransientError
 from facereduce.models.core.errors import ModelError
-from facereduce.models.pipeline.catalogue import Models, Wanted, how_to_name
+from facereduce.models.pipeline.catalogue import ModelChoice, Models, how_to_name
 from facereduce.toolkit import ExtendedJob, Format, Workers
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class ModelJob(ExtendedJob):
             raise FacereduceError(f"--device must be auto, cpu, mps, cuda or cuda:N, not {device!r}")
         self.models, self.device, self.workers_per_gpu = models, device, workers_per_gpu
 
-    def prepare_on_driver(self, workers: Workers) -> None:
+    def choose_device(self, workers: Workers) -> None:
         if workers.is_one_machine:  # on a cluster, each node fetches what it lacks
             with model_errors_are_fatal():
                 self.models.fetch()
@@ -76,7 +76,7 @@ class ModelJob(ExtendedJob):
             raise TransientError(f"{self.device}: {error}") from error
 
 
-def models_of(recorded: dict[str, Any], wanted: Wanted) -> Models:
+def models_of(recorded: dict[str, Any], wanted: ModelChoice) -> Models:
     models = wanted.models(embeds=True, earlier=recorded)
     if models.embedder and models.embedder.file.sha256 != recorded["model"]["sha256"]:
         raise FacereduceError(
@@ -86,11 +86,8 @@ def models_of(recorded: dict[str, Any], wanted: Wanted) -> Models:
 
 
 def fingerprint_of(models: Models, turned: bool) -> dict[str, Any]:
-    """Format 1 had only MTCNN and upright photos. Those have no entry, so that its outputs keep their fingerprint."""
-    fields: dict[str, Any] = {"weights": models.embedder and models.embedder.file.sha256}
-    if models.detector.name != "mtcnn":
-        fields["detector"] = models.detector.name
-    return fields | ({"turned": True} if turned else {})
+    weights = models.embedder and models.embedder.file.sha256
+    return {"weights": weights, "detector": models.detector.name, "turned": turned}
 
 
 def _has_cuda(workers: Workers) -> bool:

@@ -5,14 +5,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from facereduce import FacereduceError, Photos
-from facereduce.jobs.export.groups import MARKER
+from facereduce.jobs.export.crops import MARKER
 from facereduce.jobs.faces.model_job import model_errors_are_fatal
+from facereduce.jobs.faces.name import GALLERY_CACHE, GALLERY_WARNINGS
 from facereduce.jobs.forget.edits import InFaceRows, InIndex, edit_for
 from facereduce.jobs.forget.person import FaceResults, Person
 from facereduce.jobs.report.saving import is_untouched
 from facereduce.jobs.results.face_rows import FaceRows, is_face_rows
 from facereduce.jobs.results.forgotten import Forgotten
-from facereduce.models.pipeline.catalogue import Wanted
+from facereduce.models.pipeline.catalogue import ModelChoice
 from facereduce.toolkit import InputFile, Location, StoredOutput, about_file, list_inputs, revise_file
 
 ALWAYS_OUT_OF_REACH = (
@@ -29,7 +30,7 @@ class Removal(NamedTuple):
 
 def forget(person: str, outputs: list[str], yes: bool = False, threshold: float | None = None, **models: Any) -> None:
     with model_errors_are_fatal():
-        who = Person(person, threshold, Wanted(**models))
+        who = Person(person, threshold, ModelChoice(**models))
     locations = list(dict.fromkeys(map(Location.parse, outputs)))
     stored = {location: output for location in locations if (output := StoredOutput.at(location))}
     for location in locations:
@@ -46,6 +47,8 @@ def forget(person: str, outputs: list[str], yes: bool = False, threshold: float 
     out_of_reach = [f"{who.location}, and lines of a gallery's corrections.csv", *ALWAYS_OUT_OF_REACH]
     for location in locations:
         note = notes.setdefault(location, Forgotten())
+        if pictures := _of_pictures(location, who):  # exported groups may have been renamed since
+            removals.insert(0, pictures)
         if (output := stored.get(location)) and (kind := edit_for(output.job, output.about)):
             note.add(who.names, () if kind is InIndex else spots)
             count = sum(map((edit := kind(note, who.names)).count, output.batches()))
@@ -55,9 +58,7 @@ def forget(person: str, outputs: list[str], yes: bool = False, threshold: float 
             count = sum(map((edit := InFaceRows(note, who.names)).count, FaceRows().read_files([file])))
             rewrite = partial(revise_file, file, FaceRows().read_files([file]), edit)
             removals.append(Removal(f"{location}: {count:,} {edit.things}", rewrite))
-        elif not output and (removal := _of_pictures(location, who)):
-            removals.insert(0, removal)
-        else:
+        elif not pictures:
             out_of_reach.append(
                 f"{location}, which is not an output with names, embeddings or crops that can be edited"
             )
@@ -71,6 +72,8 @@ def forget(person: str, outputs: list[str], yes: bool = False, threshold: float 
         for location, output in stored.items():
             if notes[location]:
                 notes[location].save(output.state)
+            for name in GALLERY_CACHE, GALLERY_WARNINGS:
+                (output.state / name).delete()
         for removal in removals:
             removal.perform()
     print("Out of its reach, and left to you:", *out_of_reach, sep="\n  ")
@@ -99,4 +102,4 @@ def _of_pictures(location: Location, who: Person) -> Removal | None:
             if crop.id in theirs:
                 crop.location.delete()
 
-    return Removal(f"{location}: {len(theirs):,} crops", delete)
+    return Removal(f"{location}: {len(theirs):,} crops that look like them", delete)

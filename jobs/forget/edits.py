@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from facereduce import BadRecord
 from facereduce.jobs.export.crops import crop_name
 from facereduce.jobs.export.sidecar import Sidecar
-from facereduce.jobs.faces.gallery import mentions
 from facereduce.jobs.results.face_rows import FlatFaces, count_faces, matrix
 from facereduce.jobs.results.forgotten import Forgotten
+from facereduce.jobs.results.names import mentions
 
 
 class Forgetting:
@@ -133,6 +133,7 @@ BY_JOB: dict[str, type[Forgetting]] = {
     "Group": Forgetting,
     "ExportFaces": InFlatTable,
     "ExportCrops": InCrops,
+    "ExportGroups": InCrops,
     "ExportXmp": InSidecars,
 }
 

@@ -1,5 +1,6 @@
-"""Which faces are one person's. Where it is unsure, it takes a face for theirs."""
+"""Which faces are one person's. An uncertain match counts as this person."""
 
+import posixpath
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -12,11 +13,11 @@ import pyarrow as pa
 from facereduce import FacereduceError, Photos
 from facereduce.jobs.faces.gallery import EmbedPortraits, person_of
 from facereduce.jobs.faces.model_job import model_errors_are_fatal, models_of
-from facereduce.jobs.index.tokens import whole_name
 from facereduce.jobs.results.face_rows import FlatFaces, upgraded
 from facereduce.jobs.results.forgotten import Spot
+from facereduce.jobs.results.names import whole_name
 from facereduce.models.people.gallery import Gallery
-from facereduce.models.pipeline.catalogue import Models, Wanted
+from facereduce.models.pipeline.catalogue import ModelChoice, Models
 from facereduce.toolkit import InputFile, Location, Options, list_inputs, open_workers
 
 MOST_LEARNT_FROM = 1000  # of the faces that are found at first
@@ -28,10 +29,10 @@ class FaceResults(NamedTuple):
 
 
 class Person:
-    def __init__(self, photos: str, threshold: float | None, wanted: Wanted) -> None:
+    def __init__(self, photos: str, threshold: float | None, choice: ModelChoice) -> None:
         self.location = Location.parse(photos)
-        self._files, self._threshold, self._wanted = list_inputs(self.location, Photos()), threshold, wanted
-        self.name = person_of(self.location.name + "/" * self.location.is_folder())
+        self._files, self._threshold, self._choice = list_inputs(self.location, Photos()), threshold, choice
+        self.name = person_of(posixpath.basename(str(self.location)) + "/" * self.location.is_folder())
         self.names = {self.name}  # and any other that most of their faces carry
         self.spots: set[Spot] = set()
         self._models: list[Models] = []
@@ -49,7 +50,7 @@ class Person:
     def among(self, crops: list[InputFile]) -> list[str]:
         """The ids of those that show this person."""
         with model_errors_are_fatal():
-            models = self._models[0] if self._models else self._wanted.models(embeds=True)
+            models = self._models[0] if self._models else self._choice.models(embeds=True)
         ids, vectors, _ = _embedded(crops, models, strict=False)
         gallery = self._gallery(self._own_vectors(models), models)
         return np.array(ids)[gallery.reaches_threshold(gallery.nearest_to(vectors))].tolist() if ids else []
@@ -57,7 +58,7 @@ class Person:
     def _find_by_likeness(self, results: FaceResults) -> None:
         """Twice: the faces that are found at first show the person in more ways than a few portraits do."""
         with model_errors_are_fatal():
-            self._models.append(models := models_of(upgraded(results.about), self._wanted))
+            self._models.append(models := models_of(upgraded(results.about), self._choice))
         vectors = self._own_vectors(models)
         for _ in range(2):
             gallery, learnt = self._gallery(vectors, models), [vectors]

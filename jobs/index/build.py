@@ -11,9 +11,19 @@ import pyarrow.compute as pc
 from facereduce import FacereduceError, Records, Result, run
 from facereduce.jobs.index import BLOCKS, FIELDS, SCHEMA, ids_key
 from facereduce.jobs.index.documents import ID, Documents, PhotoNames
-from facereduce.jobs.index.tokens import Token, Tokenizer, whole_name
+from facereduce.jobs.index.tokens import Token, Tokenizer
 from facereduce.jobs.results.face_rows import FaceJob, is_face_rows
-from facereduce.toolkit import Column, Location, Parquet, Sources, asks_for_one_file, comparable_name, list_inputs
+from facereduce.jobs.results.names import whole_name
+from facereduce.toolkit import (
+    Column,
+    Location,
+    Output,
+    Parquet,
+    Sources,
+    asks_for_one_file,
+    comparable_name,
+    list_inputs,
+)
 
 _SEEN = "\0seen\0"  # before each id, so that its repeats meet at one reducer
 
@@ -37,16 +47,12 @@ def build_index(
 
 
 class BuildIndex(FaceJob):
-    part_format = Parquet(row_group_bytes=1 << 20)  # a search reads whole row groups
+    output_settings = Output(Parquet(row_group_bytes=1 << 20))  # a search reads whole row groups
 
     def __init__(self, documents: Documents | PhotoNames, stem: str | None) -> None:
         Tokenizer(stem)  # an unknown language fails now
         self.input_format, self.stem = documents, stem
         self.whole_names = isinstance(documents, PhotoNames)
-        self.revision = 2 if self.whole_names else 1  # format 1 had no dates or folders
-
-    def fingerprint_fields(self) -> dict[str, Any]:
-        return self.other_fields("forgotten", "revision")
 
     def setup(self) -> None:
         self._tokenizer = Tokenizer(self.stem)

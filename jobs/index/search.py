@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from facereduce import FacereduceError, Result
 from facereduce.jobs.index import BLOCKS, FIELDS, SCHEMA, ids_key
 from facereduce.jobs.index.query import Query, Words, parse
-from facereduce.jobs.index.tokens import Token, Tokenizer, whole_name
+from facereduce.jobs.index.tokens import Token, Tokenizer
+from facereduce.jobs.results.names import whole_name
 from facereduce.toolkit import Location, Lookup, rows_of
 
 K1, B = 1.2, 0.75

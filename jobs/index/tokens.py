@@ -1,32 +1,20 @@
 """The one tokenizer, for index and query. The `regex` library supplies Unicode's scripts and graphemes."""
 
 from collections.abc import Callable
-from unicodedata import normalize
 
 import regex
 
 from facereduce import FacereduceError
+from facereduce.jobs.results.names import fold
 
 _UNSPACED = (
     r"[[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Hang}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]&&[\p{L}\p{N}]]"
 )
 _RUN = regex.compile(rf"(?V1)((?:{_UNSPACED}\p{{M}}*)+)|((?:[[\p{{L}}\p{{N}}]--{_UNSPACED}]\p{{M}}*)+)")
 _LETTER = regex.compile(r"\P{M}\p{M}*")
-_INVISIBLE = regex.compile(r"(?V1)[\p{Default_Ignorable_Code_Point}--\u200b]")
 MAX_TERM = 255
 
 Token = tuple[str, int]  # term and position
-
-
-def fold(text: str) -> str:
-    if text.isascii():
-        return text.lower()
-    # Turkish İ folds to i and a dot above, which nobody types.
-    return normalize("NFKC", normalize("NFKC", _INVISIBLE.sub("", text)).casefold()).replace("i\u0307", "i")
-
-
-def whole_name(text: str) -> str:
-    return " ".join(fold(text).replace("_", " ").split())
 
 
 class Tokenizer:

@@ -13,7 +13,7 @@ from facereduce.jobs.report.templates import render
 from facereduce.models.core.thresholds import Thresholds
 from facereduce.models.people import metrics
 from facereduce.models.people.metrics import Scores
-from facereduce.models.pipeline.catalogue import Wanted
+from facereduce.models.pipeline.catalogue import ModelChoice
 from facereduce.toolkit import Location, Options, list_inputs, open_workers
 
 Pair = tuple[int, str, str, bool]  # fold, two files, and whether they show one person
@@ -44,7 +44,7 @@ def evaluate(
                 f"{pairs_file} names {len(missing)} photos that {folder} lacks, such as {min(missing)}"
             )
     with model_errors_are_fatal():
-        portraits = EmbedPortraits(Wanted(detector, embedder, weights).models(embeds=True), device, strict=False)
+        portraits = EmbedPortraits(ModelChoice(detector, embedder, weights).models(embeds=True), device, strict=False)
     with open_workers(Options()) as workers:
         names, vectors, warnings = portraits.embed(files, workers, "photos")
     for warning in warnings:

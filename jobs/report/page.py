@@ -103,6 +103,6 @@ def _album(seen: Survey, groups: Groups | None, copies: Duplicates | None, writt
 
 def _seconds(result: Result | None) -> dict[str, float]:
     seconds = dict(result.seconds) if result else {}
-    if stages := {name: spent for name, spent in seconds.items() if name not in ("map", "merge")}:
-        seconds["read and write"] = max(0, seconds.pop("map") - sum(stages.values()))
-    return seconds
+    phases = sum(seconds.pop(name, 0) for name in ("list", "list and scan", "scan", "map"))
+    stages = sum(spent for name, spent in seconds.items() if name != "merge")
+    return seconds | ({"read and write" if stages else "map": max(0, phases - stages)} if phases else {})

@@ -2,8 +2,7 @@
 
 import zlib
 
-from facereduce import FacereduceError
-from facereduce.toolkit import Location
+from facereduce.toolkit import Location, UsersFileError
 
 _SEAL = b"\n<!-- facereduce %08x -->\n"
 # Release 0.1.0 sealed nothing. Its pages and plots are known by a line that each has.
@@ -15,10 +14,7 @@ _UNSEALED_MARKS = (
 
 def refuse_users_file(target: Location, overwrite: bool) -> None:
     if not overwrite and target.stat() and not is_untouched(target):
-        raise FacereduceError(
-            f"{target} was edited since facereduce wrote it, or is another file. Move it away, or replace it with "
-            "--overwrite."
-        )
+        raise UsersFileError(target)
 
 
 def is_untouched(target: Location) -> bool:

@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from facereduce.jobs.results.corrections import Corrections
-from facereduce.jobs.results.face_rows import FlatFaces
-from facereduce.toolkit import key_starts
+from facereduce.jobs.results.face_rows import FlatFaces, first_of_each_key
 
 Row = dict[str, Any]
 MOST_FACES = 1200
@@ -92,5 +91,4 @@ def _least_certain(tables: list[pa.Table], per_person: int) -> pa.Table:
     faces = pa.concat_tables(tables, promote_options="permissive").sort_by(
         [("name", "ascending"), ("certainty", "ascending")]
     )
-    starts = key_starts(faces)
-    return faces.filter(np.arange(len(faces)) - np.repeat(starts, np.diff(starts, append=len(faces))) < per_person)
+    return first_of_each_key(faces, per_person)

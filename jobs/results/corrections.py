@@ -47,14 +47,6 @@ class Corrections:
     def of_photo(self, image_id: str) -> list[Correction]:
         return self._by_photo.get(normalize("NFC", image_id), [])
 
-    def notes(self) -> dict[str, str]:
-        """A digest of each photo's lines, under both spellings of the accents in its id."""
-        return {
-            normalize(form, image_id): hashlib.sha256(repr(lines).encode()).hexdigest()[:16]
-            for image_id, lines in self._by_photo.items()
-            for form in ("NFC", "NFD")
-        }
-
     def digest(self) -> str:
         return hashlib.sha256(repr(self.lines).encode()).hexdigest()[:16] if self.lines else ""
 

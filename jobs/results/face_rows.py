@@ -13,7 +13,7 @@ from facereduce import FacereduceError, Records
 from facereduce.jobs.results.forgotten import Forgotten
 from facereduce.models.detectors.mtcnn import Mtcnn
 from facereduce.models.people.gallery import Gallery, Nearest
-from facereduce.toolkit import ExtendedJob, InputFile, Kind, Location, Piece, Tally, about_file, sniff
+from facereduce.toolkit import ExtendedJob, InputFile, Kind, Location, Piece, Tally, about_file, key_starts, sniff
 
 _FACE = {
     "box": pa.list_(pa.float64()),
@@ -46,6 +46,12 @@ def nested(array: np.ndarray) -> pa.Array:
 def matrix(lists: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """N lists of one length as [N, length]."""
     return pc.list_flatten(lists).to_numpy().reshape(len(lists), -1 if len(lists) else 0)
+
+
+def first_of_each_key(table: pa.Table, count: int) -> pa.Table:
+    """Of a table that is sorted by its first column."""
+    starts = key_starts(table)
+    return table.filter(np.arange(len(table)) - np.repeat(starts, np.diff(starts, append=len(table))) < count)
 
 
 class FlatFaces:
@@ -124,11 +130,13 @@ class FlatFaces:
     def forget(self, forgotten: Forgotten, rows: pa.Table) -> None:
         """Such a face keeps its box and its place, so that the others in its photo stay as they are."""
         if forgotten and (is_gone := self.forgotten_among(forgotten, rows)).any():
-            others = pa.array(np.arange(len(is_gone)), mask=is_gone)
-            for name in self.columns.keys() & {"name", "similarity", "embedding"}:
-                self.columns[name] = self.columns[name].take(others)
+            self.blank(is_gone, "name", "similarity", "embedding")
             if "recognisable" in self.columns:
                 self.columns["recognisable"] = pa.array(self.recognisable & ~is_gone)
+
+    def blank(self, which: np.ndarray, *columns: str) -> None:
+        others = pa.array(np.arange(len(which)), mask=which)
+        self.columns |= {name: self.columns[name].take(others) for name in columns if name in self.columns}
 
     def name_from(self, gallery: Gallery, closest: Nearest) -> None:
         names, cosines = gallery.name(closest, self.photo, self.recognisable)
@@ -160,25 +168,6 @@ class FaceJob(ExtendedJob):
 def count_faces(rows: pa.Table) -> dict[str, int]:
     names = FlatFaces.of(rows).columns["name"]
     return {"faces": len(names), "faces_named": len(names) - names.null_count}
-
-
-class WritesFaceRows(FaceJob):
-    ROW_FIELDS = "keep_embeddings", "keeps_recognisable", "is_dated", "private_output", "forgotten"
-    keep_embeddings = False
-    keeps_recognisable = is_dated = (
-        True  # an output of format 1 goes on without these, so that its parts have one schema
-    )
-
-    def count_rows(self, rows: pa.Table) -> None:
-        for counter, count in count_faces(rows).items():
-            self.increment(counter, count)
-
-    def empty_schema(self) -> pa.Schema:
-        return row_schema(self.keep_embeddings, self.keeps_recognisable, self.is_dated)
-
-    def describe_rows(self) -> dict[str, bool]:
-        recognisable = self.keep_embeddings and self.keeps_recognisable
-        return {"embeddings": self.keep_embeddings, "recognisable": recognisable, "dated": self.is_dated}
 
 
 class FaceRows(Records):

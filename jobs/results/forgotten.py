@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from facereduce import FacereduceError
-from facereduce.jobs.index.tokens import whole_name
+from facereduce.jobs.results.names import whole_name
 from facereduce.toolkit import Location
 
 FILE_NAME = "forgotten.json"
@@ -62,9 +62,7 @@ class Forgotten:
 
     def save(self, state: Location) -> None:
         stored = {"format": FORMAT, "salt": self._salt, "names": sorted(self._hashed_names), "spots": list(self.spots)}
-        with (partial := state / f"{FILE_NAME}.new").create(private=True) as stream:
-            stream.write(json.dumps(stored).encode())
-        partial.move(state / FILE_NAME)
+        (state / FILE_NAME).write(json.dumps(stored).encode(), private=True)
 
     def has_name(self, name: str) -> bool:
         return bool(self._hashed_names) and self._hashed(name) in self._hashed_names

@@ -3,15 +3,19 @@
 from typing import Any
 
 from facereduce import Result
-from facereduce.toolkit import InputFile
+from facereduce.toolkit import InputFile, Location
 
 MOST_KEPT = 20
 
 
+def outputs_of(files: list[InputFile]) -> list[Location]:
+    """Those that the files would be the parts or the merged files of."""
+    return list(dict.fromkeys(file.location if file.named else file.location.parent for file in files))
+
+
 def origin_of(files: list[InputFile]) -> dict[str, Any]:
     """Of face results: the input, any damage in it, and what was skipped."""
-    outputs = dict.fromkeys(file.location if file.named else file.location.parent for file in files)
-    origins = [_origin(Result(output)) for output in outputs if Result.exists(output)]
+    origins = [_origin(Result(output)) for output in outputs_of(files) if Result.exists(output)]
     lists = {
         key: [each for origin in origins for each in origin[key]][:MOST_KEPT] for key in ("inputs", "damage", "runs")
     }

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
 
+from facereduce import FacereduceError
 from facereduce.toolkit import TaskFailed
 
 PIPE_BYTES = 1 << 20
@@ -22,16 +23,32 @@ POLL_SECONDS = 0.1
 FEW_BYTES, PAUSE_SECONDS = 16 << 10, 0.001
 LINGER_SECONDS = 1.0  # of silence, after the command has ended, from whatever it left in the background
 _COUNTER = re.compile(rb"reporter:counter:\s*([^,]*),([^,]*),([-+]?\d{1,18})\s*")
+_SHELL_ADVICE = "A shell reads the command, where Hadoop has none. Put what it should not touch in single quotes."
+# Passes over single quotes and escapes. `bare` is one of a shell's own parameters, or a backslash that it drops.
+_WORDS = re.compile(r"""\$'(?:\\.|[^'])*'|'[^']*'|(?P<quoted>"(?:\\.|[^"])*")|(?P<bare>\\\w|\$[\d_@*#])|\\.""", re.S)
 
 # The command is $1. $2 is a pipe that only the worker can write to, so it ends when the worker does, even by SIGKILL.
-# A watcher then kills the whole process group.
+# A watcher then kills the whole process group. The trap ends the command if any program in a pipeline has failed:
+# pipefail gives only the last status that is not 0, which in `script | sort | head` is that of sort's SIGPIPE.
 _WRAPPER = """
 (read -r -u "$2"; kill -KILL 0) </dev/null >/dev/null 2>&1 &
-"$BASH" -o pipefail -c "$1"
+check='_all=("${PIPESTATUS[@]}")
+for _s in "${_all[@]}"; do ((${#_all[@]} < 2 || _s % 141 == 0)) || exit $_s; done'
+"$BASH" -Eu -o pipefail -c "trap '$check' ERR; $1"
 status=$?
 { kill -KILL $!; wait $!; } 2>/dev/null
 exit $status
 """
+
+
+def refuse_shell_surprises(role: str, command: str) -> None:
+    """Where bash would quietly give a program other arguments than Hadoop does. It fails on unset variables itself."""
+    if re.search(r"\$\(|\(\)|\bset\b|<<", command):
+        return  # it was written for a shell
+    for word in _WORDS.finditer(command):
+        in_quotes = re.search(r"\$[\d_@*#]", re.sub(r"\\.", "", word["quoted"] or ""))
+        if changed := word["bare"] or (in_quotes and in_quotes[0]):
+            raise FacereduceError(f"{changed} would not reach the {role} as it is. {_SHELL_ADVICE}")
 
 
 @dataclass
@@ -53,7 +70,8 @@ class Command:
             has_hung = yield from _exchange(process, rest, errors, self.patience)
             status = process.poll()
         # In `sort | head`, sort is ended by SIGPIPE, and nothing is amiss.
-        if has_hung or status not in ((0, 128 + signal.SIGPIPE) if "|" in self.text else (0,)):
+        ends_in_pipeline = "|" in self.text and "&&" not in self.text.rpartition("|")[2]
+        if has_hung or status not in ((0, 128 + signal.SIGPIPE) if ends_in_pipeline else (0,)):
             how = f"did nothing for {self.patience:g} s" if has_hung else f"exited with status {status}"
             raise TaskFailed(f"{self} {how}\n{errors.ending()}")
         for _ in rest:
@@ -104,6 +122,8 @@ class _StandardError:
         text = self._ending.decode(errors="replace").rstrip()
         if re.search("No such file|not found|No module named|[Cc]an't open|cannot open", text):
             text += "\nA command runs in a folder of its own. Send along any file that it needs with --file."
+        if re.search("unbound variable|command not found|syntax error near", text):
+            text += f"\n{_SHELL_ADVICE}"
         return text and f"The end of its standard error:\n{text}"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facereduce.toolkit import table_of
+from facereduce.toolkit import table_of_columns
 
 FEED_BYTES = 1 << 20
 
@@ -20,13 +20,18 @@ class Fields:
     in_key: int = 1
     in_partition: int | None = None  # of the key's; by default all
 
+    def with_tabs(self, lines: pa.Array) -> pa.Array:
+        """With a tab for the separator that ends the key."""
+        if self.separator == "\t":
+            return lines
+        mark = self._in_a_pattern
+        key_and_mark = f"^((?:[^{mark}]*{mark}){{{self.in_key - 1}}}[^{mark}]*){mark}"
+        return pc.replace_substring_regex(lines, key_and_mark, "\\1\t")
+
     def for_reducer(self, lines: pa.Array) -> pa.Array:
         """As key, tab, value. A line with too few separators is all key, and its value is empty."""
         has_value = pc.greater_equal(pc.count_substring(lines, self.separator), self.in_key)
-        if self.separator != "\t":
-            mark = self._in_a_pattern
-            key_and_mark = f"^((?:[^{mark}]*{mark}){{{self.in_key - 1}}}[^{mark}]*){mark}"
-            lines = pc.replace_substring_regex(lines, key_and_mark, "\\1\t")
+        lines = self.with_tabs(lines)
         if pc.all(has_value).as_py():
             return lines
         return pc.if_else(has_value, lines, pc.binary_join_element_wise(lines, b"", b"\t"))
@@ -77,8 +82,9 @@ def as_rows(lines: pa.Array) -> pa.Table:
     try:
         texts = lines.cast(pa.string())
     except pa.ArrowInvalid:
-        thirds = (line.decode(errors="surrogateescape").partition("\t") for line in lines.to_pylist())
-        return table_of([(key, value if tab else None) for key, tab, value in thirds])
+        thirds = [line.decode(errors="surrogateescape").partition("\t") for line in lines.to_pylist()]
+        keys, values = [key for key, _, _ in thirds], [value if tab else None for _, tab, value in thirds]
+        return table_of_columns({"key": keys, "value": values})
     halves = pc.split_pattern(texts, "\t", max_splits=1)
     offsets = halves.offsets.to_numpy()
     values = halves.values.take(pa.array(offsets[1:] - 1, mask=np.diff(offsets) == 1))

@@ -7,6 +7,7 @@ lines cannot be told apart, so they travel as one, with a count.
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,20 @@ import numpy as np
 import pyarrow as pa
 
 from facereduce import FacereduceError, Result, run
-from facereduce.jobs.stream.command import Command
+from facereduce.jobs.stream.command import Command, refuse_shell_surprises
 from facereduce.jobs.stream.fields import Fields, as_bytes, as_rows
 from facereduce.toolkit import (
-    ExtendedJob,
+    Output,
     Piece,
     RawLines,
     SideFiles,
     Sources,
+    SplitJob,
     files_used_in_place,
     gather_side_files,
     lines_in,
     rows_of,
+    unprintable,
     working_folder,
 )
 
@@ -59,6 +62,8 @@ def stream(
     given = {role: command for role, command in commands.items() if command is not None}
     if blank := [role for role, command in given.items() if not command.strip()]:
         raise FacereduceError(f"the {blank[0]} is empty.")
+    for role, command in given.items():
+        refuse_shell_surprises(role, command)
     job = (Stream if reducers else StreamMap)(
         given,
         files if isinstance(files, dict) else gather_side_files(given.values(), files),
@@ -71,7 +76,7 @@ def stream(
     return run(job, inputs, output, **options)
 
 
-class StreamMap(ExtendedJob):
+class StreamMap(SplitJob):
     """With no reducers."""
 
     input_format: RawLines
@@ -89,7 +94,7 @@ class StreamMap(ExtendedJob):
         self.commands, self.side_files, self.variables, self.fields = commands, side_files, variables, fields
         self.num_partitions, self.input_format, self.patience = reducers, input_format, patience
         self.data_files = files_used_in_place(commands.values())
-        self.keeps_order = reducers <= 1
+        self.output_settings = Output(keeps_order=reducers <= 1)
         self._folder: Path | None = None
 
     def fingerprint_fields(self) -> dict[str, Any]:
@@ -103,16 +108,16 @@ class StreamMap(ExtendedJob):
     def map_split(self, pieces: Iterator[tuple[Piece, Iterator[pa.Table]]]) -> Tables:
         with self._in_folder():
             for (file, start, end), tables in pieces:
-                about = {"file": str(file.location), "start": str(start), "length": str(end - start)}
+                about = {"file": unprintable(str(file.location)), "start": str(start), "length": str(end - start)}
                 variables = {
                     f"{prefix}map_input_{name}": about[name] for name in about for prefix in ("mapreduce_", "")
                 }
                 feed = (chunk for table in tables for chunk in as_bytes(table["line"].combine_chunks()))
-                with self._running("mapper", feed, variables | {"mapreduce_task_ismap": "true"}) as printed:
+                with self._running("mapper", feed, variables) as printed:
                     yield from map(self._from_mapper, printed)
 
     def _from_mapper(self, lines: pa.Array) -> pa.Table:
-        return as_rows(lines)
+        return as_rows(self.fields.with_tabs(lines))
 
     def export_batch(self, rows: pa.Table, suffix: str) -> pa.Table:
         """A .txt file gets the very bytes that were printed. Formats that must be UTF-8 get escapes such as \\xe9."""
@@ -131,6 +136,7 @@ class StreamMap(ExtendedJob):
     def _in_folder(self) -> Iterator[None]:
         """One for all the commands of a task."""
         with working_folder(self.side_files) as self._folder:
+            (self._folder / ".tmp").mkdir(exist_ok=True)
             try:
                 yield
             finally:
@@ -141,19 +147,31 @@ class StreamMap(ExtendedJob):
         self, role: str, feed: Iterable[memoryview], variables: dict[str, str]
     ) -> Iterator[Iterator[pa.Array]]:
         """Gives the lines that the command prints."""
-        variables |= dict.fromkeys(["mapreduce_job_reduces", "mapred_reduce_tasks"], str(self.num_partitions))
         with nullcontext() if self._folder else self._in_folder():
             assert self._folder
-            command = Command(
-                role, self.commands[role], self._folder, variables | self.variables, self.patience, self.increment
-            )
+            variables |= self._task_variables() | {"TMPDIR": str(self._folder / ".tmp")} | self.variables
+            command = Command(role, self.commands[role], self._folder, variables, self.patience, self.increment)
             with closing(command.output_for(feed)) as output:
                 yield lines_in(output, str(command))
+
+    def _task_variables(self) -> dict[str, str]:
+        """Under Hadoop's names, new and old."""
+        phase, number, unique = self.attempt
+        task = f"0_0001_{phase[0]}_{number:06d}"
+        values = {
+            ("mapreduce_job_reduces", "mapred_reduce_tasks"): self.num_partitions,
+            ("mapreduce_task_ismap", "mapred_task_is_map"): str(phase == "map").lower(),
+            ("mapreduce_task_partition", "mapred_task_partition"): number,
+            ("mapreduce_job_id", "mapred_job_id"): "job_0_0001",
+            ("mapreduce_task_id", "mapred_tip_id"): f"task_{task}",
+            ("mapreduce_task_attempt_id", "mapred_task_id"): f"attempt_{task}_{unique}",
+        }
+        return {name: str(value) for names, value in values.items() for name in names}
 
 
 class Stream(StreamMap):
     def _from_mapper(self, lines: pa.Array) -> pa.Table:
-        return _once_each(self.fields.for_reducer(lines) if "reducer" in self.commands else lines)
+        return _once_each((self.fields.for_reducer if "reducer" in self.commands else self.fields.with_tabs)(lines))
 
     def partition_keys(self, rows: pa.Table) -> pa.Array:
         return self.fields.partition_keys(rows["line"].combine_chunks())
@@ -170,8 +188,9 @@ class Stream(StreamMap):
         if "reducer" not in self.commands:
             yield from map(as_rows, lines_in(map(bytes, _feed(rows)), "the mapper"))
             return
-        variables = dict.fromkeys(["mapreduce_task_partition", "mapred_task_partition"], str(number))
-        with self._running("reducer", _feed(rows), variables | {"mapreduce_task_ismap": "false"}) as printed:
+        if (first := next(rows, None)) is None:
+            return  # Hadoop discards what a reducer prints that gets no input
+        with self._running("reducer", _feed(chain([first], rows)), {}) as printed:
             yield from map(as_rows, printed)
 
 

@@ -1,27 +1,41 @@
 """Distinct lines, distinct values of a column, or the first whole row of each value."""
 
 import csv
+import json
+import pickle
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from facereduce import FacereduceError, Job, Rows
 from facereduce.toolkit import (
     Column,
     Dialect,
     ExtendedJob,
+    InputFile,
     Kind,
+    Output,
+    Piece,
     Sources,
+    Tally,
     WholeLines,
     comparable_name,
     find_column,
     key_starts,
     list_inputs,
+    rows_of,
     sniff,
+    table_of_columns,
+    text_columns,
 )
 
+_KEY = "\x01key"  # a name that no column of a user has
+_PLAIN = Dialect("\t", quoted=False)
 _RAW_ROWS = pa.schema({Rows.FIELDS: pa.list_(pa.string())})  # which writers print with no header
 
 
@@ -37,21 +51,37 @@ def dedup_job(
     """The inputs are needed here because the first one's header names the output's columns."""
     options: dict[str, Any] = {"header": header, "delimiter": delimiter, "encoding": encoding}
     rows = Rows(key, **options) if key else WholeLines(**options)
-    dialect, columns, source = Dialect("\t", quoted=False), [], ""
-    if first := next((file for file in list_inputs(inputs, rows) if file.size and file.is_readable()), None):
-        source = str(first.location)
-        if sniff(first) is Kind.OTHER and not rows.is_json_lines(first):
-            dialect = rows.dialect(first)
-            columns = dialect.columns
-        elif key:
-            columns = next((table.column_names for table in rows.read_files([first])), [])
+    files = [file for file in list_inputs(inputs, rows) if file.size]
+    dialect, columns, source, is_typed = _first_table(files, rows)
+    if is_typed and columns:
+        typed_rows = Rows(key, only=bool(key and not keep_first), typed=True, **options)
+        return FirstTypedRows(typed_rows, columns, columns[_place_of(key, columns, source)] if key else None, files)
     if not key:
-        return DistinctLines(rows, dialect, columns)
-    if (number := find_column(columns, key, source) if columns else 0) >= max(1, len(columns)):
-        raise FacereduceError(f"--key {key} is past the header of {source}: {', '.join(columns)}")
+        return DistinctLines(rows, dialect, columns, are_json=is_typed)
+    number = _place_of(key, columns, source)
     if not keep_first:
         return DistinctValues(Rows(key, only=True, **options), columns[number] if columns else None)
     return FirstRows(rows, columns, columns[number]) if columns else FirstRawRows(rows)
+
+
+def _first_table(files: list[InputFile], rows: Rows) -> tuple[Dialect, list[str], str, bool]:
+    """Its dialect, its columns, its path, and whether its cells have types."""
+    readable = (Piece.whole(file) for file in files if file.is_readable())
+    for piece in (each for each in rows.unpacked(readable, Tally()) if isinstance(each, Piece)):
+        file, kind = piece.file, sniff(piece.file)
+        if kind is Kind.OTHER and not rows.is_json_lines(file):
+            return (dialect := rows.dialect(file)), dialect.columns, str(file.location), False
+        if not rows.required and kind is not Kind.PARQUET:
+            return _PLAIN, [], str(file.location), kind is Kind.OTHER
+        if first := next(filter(len, (rows if rows.required else Rows()).read_files([file])), None):
+            return _PLAIN, first.column_names, str(file.location), True
+    return _PLAIN, [], "", False
+
+
+def _place_of(key: Column, columns: list[str], source: str) -> int:
+    if (number := find_column(columns, key, source) if columns else 0) >= max(1, len(columns)):
+        raise FacereduceError(f"--key {key} is past the header of {source}: {', '.join(columns)}")
+    return number
 
 
 class _FirstOfEachKey(ExtendedJob):
@@ -63,16 +93,22 @@ class _FirstOfEachKey(ExtendedJob):
     def reduce_batch(self, batch: pa.Table) -> pa.Table:
         return batch.take(key_starts(batch))
 
+    def fingerprint_fields(self) -> dict[str, Any]:
+        return self.other_fields()
+
 
 class DistinctLines(_FirstOfEachKey):
-    def __init__(self, rows: Rows, dialect: Dialect, columns: list[str]) -> None:
-        self.input_format, self.dialect, self.columns = rows, dialect, columns
+    def __init__(self, rows: Rows, dialect: Dialect, columns: list[str], are_json: bool = False) -> None:
+        self.input_format, self.dialect, self.columns, self.are_json = rows, dialect, columns, are_json
+        self.output_settings = Output(schema=_texts(["line"]))
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
         return batch
 
     def export_batch(self, rows: pa.Table, suffix: str) -> pa.Table:
         """A delimited file gets each line's cells, and a header only if the input had one."""
+        if self.are_json and suffix == ".jsonl" and len(rows):
+            return _from_json(rows[0].to_pylist())
         if suffix not in (".csv", ".tsv"):
             return rows
         cells = [self._cells(line) for line in rows[0].to_pylist()]
@@ -82,12 +118,9 @@ class DistinctLines(_FirstOfEachKey):
             raise FacereduceError("a row has more fields than the header. Write to .txt, which keeps lines whole.")
         return pa.Table.from_pylist([dict(zip(self.columns, row, strict=False)) for row in cells], _texts(self.columns))
 
-    def empty_schema(self) -> pa.Schema:
-        return _texts(["line"])
-
     def fingerprint_fields(self) -> dict[str, Any]:
         fields = {"input options": self.input_format, "delimiter": self.dialect.delimiter}
-        return fields | self.other_fields("input_format", "dialect")
+        return fields | self.other_fields("input_format", "dialect", "are_json")
 
     def _cells(self, line: str) -> list[str]:
         try:
@@ -99,9 +132,10 @@ class DistinctLines(_FirstOfEachKey):
 class DistinctValues(_FirstOfEachKey):
     def __init__(self, rows: Rows, column: str | None) -> None:
         self.input_format, self.column = rows, column
+        self.output_settings = Output(schema=_texts([column or "key"]))
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
-        return batch.rename_columns(self.empty_schema().names)
+        return batch.rename_columns(self.output_settings.schema.names)
 
     def export_batch(self, rows: pa.Table, suffix: str) -> pa.Table:
         if self.column or suffix not in (".csv", ".tsv"):
@@ -109,34 +143,61 @@ class DistinctValues(_FirstOfEachKey):
         cells = pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32), rows[0].combine_chunks())
         return pa.table([cells], schema=_RAW_ROWS)
 
-    def empty_schema(self) -> pa.Schema:
-        return _texts([self.column or "key"])
-
 
 class FirstRows(_FirstOfEachKey):
     """Files may order their columns differently: the first file's order is kept."""
 
-    def __init__(self, rows: Rows, columns: list[str], key_column: str) -> None:
-        self.input_format, self.columns, self.sort_column = rows, columns, key_column
+    def __init__(self, rows: Rows, columns: list[str], key_column: str | None) -> None:
+        self.input_format, self.columns, self.key_column = rows, columns, key_column
+        self.output_settings = Output(schema=_texts(columns), sort_column=key_column)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
-        found = {comparable_name(name): batch[name] for name in batch.column_names}
-        if extra := found.keys() - set(map(comparable_name, self.columns)):
-            raise FacereduceError(f"column {min(extra)!r} is not among the first file's: {', '.join(self.columns)}")
-        found |= {name: batch[name] for name in batch.column_names}  # two names may differ in case alone
-        key_first = sorted(self.columns, key=lambda name: name != self.sort_column)
-        missing = pa.nulls(len(batch), pa.string())
-        return pa.table({name: found.get(name, found.get(comparable_name(name), missing)) for name in key_first})
+        return self._in_order(batch).select(sorted(self.columns, key=lambda name: name != self.key_column))
 
     def reduce_batch(self, batch: pa.Table) -> pa.Table:
         return super().reduce_batch(batch).select(self.columns)
 
-    def empty_schema(self) -> pa.Schema:
-        return _texts(self.columns)
+    def _in_order(self, batch: pa.Table) -> pa.Table:
+        found = {comparable_name(name): place for place, name in enumerate(batch.column_names)}
+        if extra := found.keys() - set(map(comparable_name, self.columns)):
+            raise FacereduceError(f"column {min(extra)!r} is not among the first file's: {', '.join(self.columns)}")
+        found |= {name: place for place, name in enumerate(batch.column_names)}  # two may differ in case alone
+        padded = batch.append_column("missing", pa.nulls(len(batch), pa.string()))
+        places = [found.get(name, found.get(comparable_name(name), batch.num_columns)) for name in self.columns]
+        schema = pa.schema(padded.field(at).with_name(name) for at, name in zip(places, self.columns, strict=True))
+        return pa.table([padded[place] for place in places], schema=schema)
+
+
+class FirstTypedRows(FirstRows):
+    """Keys are compared as text, as in any table. With no key column, that is the whole row."""
+
+    def __init__(self, rows: Rows, columns: list[str], key_column: str | None, files: list[InputFile]) -> None:
+        super().__init__(rows, [key_column] if rows.only and key_column else columns, key_column)
+        # Arrow's own types can be kept only if all the input has the same. Otherwise rows travel as Python's values.
+        schemas = (_parquet_schema(file) for file in files if file.is_readable())
+        first = next(schemas, None)
+        self.revision = "alike" if first and all(schema == first for schema in schemas) else "mixed"
+
+    def map_batch(self, batch: pa.Table) -> pa.Table:
+        rows = self._in_order(batch)
+        key = self.key_column
+        keys = text_columns(rows.select([key]))[0] if key else pa.array(map(repr, rows_of(rows)), pa.string())
+        if self.revision == "alike":
+            return rows.add_column(0, _KEY, keys)
+        return pa.table({_KEY: keys, "row": pa.array(map(pickle.dumps, rows_of(rows)), pa.binary())})
+
+    def reduce_batch(self, batch: pa.Table) -> pa.Table:
+        firsts = batch.take(key_starts(batch)).remove_column(0)
+        if self.revision == "alike":
+            return firsts
+        rows = list(map(pickle.loads, firsts[0].to_pylist()))
+        return table_of_columns({name: [row[name] for row in rows] for name in self.columns})
 
 
 class FirstRawRows(_FirstOfEachKey):
     """Rows with no header, which may differ in width."""
+
+    output_settings = Output(schema=_RAW_ROWS.insert(0, pa.field("key", pa.string())))
 
     def __init__(self, rows: Rows) -> None:
         self.input_format, self.key = rows, rows.required
@@ -149,8 +210,19 @@ class FirstRawRows(_FirstOfEachKey):
     def export_batch(self, rows: pa.Table, suffix: str) -> pa.Table:
         return rows.select([Rows.FIELDS]).cast(_RAW_ROWS) if suffix in (".csv", ".tsv", ".txt") else rows
 
-    def empty_schema(self) -> pa.Schema:
-        return _RAW_ROWS.insert(0, pa.field("key", pa.string()))
+
+def _parquet_schema(file: InputFile) -> pa.Schema | None:
+    with suppress(pa.ArrowInvalid), file.open() as stream:
+        return pq.read_schema(stream)
+    return None
+
+
+def _from_json(lines: list[str]) -> pa.Table:
+    try:
+        rows = [dict(json.loads(line).items()) for line in lines]
+    except (ValueError, AttributeError):
+        raise FacereduceError("a line is not a JSON object. Write to .txt, which keeps lines whole.") from None
+    return table_of_columns({name: [row.get(name) for row in rows] for name in dict.fromkeys(chain(*rows))})
 
 
 def _texts(names: list[str]) -> pa.Schema:

@@ -4,20 +4,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facereduce import Records
+from facereduce import Job, Records
 from facereduce.jobs.text.batches import text_of
-from facereduce.toolkit import ExtendedJob, key_starts
+from facereduce.toolkit import Output, key_starts
 
 
-class WordCount(ExtendedJob):
+class WordCount(Job):
+    output_settings = Output(schema=pa.schema({"word": pa.string(), "count": pa.int64()}))
+
     def __init__(self, encoding: str = "utf-8") -> None:
         self.input_format = Records(encoding)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
         lines = text_of(batch)
-        if (
-            b"\v" in (lines.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-        ):  # Arrow would split at it, and Java does not
+        has_vertical_tab = b"\v" in (lines.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        if has_vertical_tab:  # Arrow would split at it, and Java does not
             words = pc.split_pattern_regex(lines, "[ \t\r\n\f]+")
         else:
             words = pc.ascii_split_whitespace(lines)
@@ -33,6 +34,3 @@ class WordCount(ExtendedJob):
         return pa.table(
             {"word": batch["word"].take(starts), "count": np.add.reduceat(batch["count"].to_numpy(), starts)}
         )
-
-    def empty_schema(self) -> pa.Schema:
-        return pa.schema({"word": pa.string(), "count": pa.int64()})

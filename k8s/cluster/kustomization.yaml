@@ -4,7 +4,7 @@ kind: Kustomization
 resources: [serviceaccount.yaml, raycluster.yaml]
 
 images:
-  - {name: facereduce, newName: my-registry/facereduce, newTag: cuda}
+  - {name: facereduce, newName: my-registry/facereduce, newTag: 0.3.0-cuda} # a new tag for each build, since nodes cache tags
 
 generatorOptions: {disableNameSuffixHash: true}
 configMapGenerator:

@@ -8,6 +8,7 @@ spec:
     facereduce faces s3://my-bucket/shards -o s3://my-bucket/faces
     --gallery s3://my-bucket/gallery --device cuda
   backoffLimit: 3 # each retry gets a new cluster, on which the same command resumes
+  preRunningDeadlineSeconds: 1800 # or a wrong image would be waited for forever
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 60
   rayClusterSpec:

@@ -4,7 +4,7 @@ kind: Kustomization
 resources: [serviceaccount.yaml, rayjob.yaml]
 
 images:
-  - {name: facereduce, newName: my-registry/facereduce, newTag: cpu}
+  - {name: facereduce, newName: my-registry/facereduce, newTag: 0.3.0-cpu} # a new tag for each build, since nodes cache tags
 
 generatorOptions: {disableNameSuffixHash: true}
 configMapGenerator:

@@ -6,6 +6,7 @@ spec:
   # A shell reads the command, so quote any argument that has spaces.
   entrypoint: facereduce dedup s3://my-bucket/orders -o s3://my-bucket/goods --key 2
   backoffLimit: 3 # each retry gets a new cluster, on which the same command resumes
+  preRunningDeadlineSeconds: 1800 # or a wrong image would be waited for forever
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 60
   rayClusterSpec:

@@ -8,7 +8,6 @@ from PIL import Image
 from facereduce.models.images.decode import Photo
 
 SIDE, COLOUR_SIDE = 24, 4
-THUMBNAIL_BYTES = SIDE**2 + 2 * COLOUR_SIDE**2
 BANDS, BAND_BITS = 10, 26
 SKETCH_SIDE, SKETCH_LENGTH = 96, 1024
 LEAST_DETAIL = 2.5  # grey levels between neighbouring cells; a flat or dark picture has less

@@ -5,6 +5,7 @@ mean cosine of the next three, since a stranger who resembles one person tends t
 are also weighted a little toward people whose own photos vary, as their next photo will.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf, sqrt
@@ -62,6 +63,7 @@ class Gallery:
     near_certain: float = inf
     tightened_by: float = 0.0
     warnings: list[str] = field(default_factory=list)
+    findings: Counter[str] = field(default_factory=Counter)  # the warnings, by kind
 
     @classmethod
     def build(
@@ -84,6 +86,7 @@ class Gallery:
         kept = np.ones(len(names), bool)
         for photo, left_out in _misfiled(vectors, owner, measured.other_person):
             kept[photo] = not left_out
+            gallery.findings["photos are unlike the rest of their folder"] += 1
             outcome = "it is left out" if left_out else "check it"
             gallery.warnings.append(f"{files[photo]} does not look like the other photos of {names[photo]}: {outcome}")
         vectors, owner = vectors[kept], owner[kept]
@@ -123,6 +126,7 @@ class Gallery:
             if cosines[1] >= same_person:
                 twin[person] = other = others[others != person][0]
                 if twin[other] != person:
+                    self.findings["pairs look like one person"] += 1
                     self.warnings.append(
                         f"{self.names[person]} and {self.names[other]} look like one person (cosine {cosines[1]:.2f})"
                     )

@@ -42,7 +42,7 @@ class Models:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ModelChoice:
     """The models that the user named."""
 
     detector: str | None = None
@@ -72,7 +72,7 @@ class Wanted:
             return FaceNet(UsersFile.at(self.weights))
         if recorded and self.embedder in (None, recorded["name"]):
             return _embedder_that_made(recorded)
-        if self.embedder == "facenet" or (self.embedder is None and os.environ.get("FACEREDUCE_WEIGHTS")):
+        if self.embedder == "facenet":
             return FaceNet(facenet_weights())
         if self.embedder in (None, "sface") or (file := UsersFile.at(str(self.embedder))).sha256 == SFace.file.sha256:
             return SFace()

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import os
 import sys
 from http import HTTPStatus
 from http.client import HTTPException
@@ -16,6 +17,7 @@ from facereduce.models.core.errors import ModelError
 
 TRIES_WITHOUT_GAIN = 2  # for each address. A try that brings more of the file is not counted.
 TIMEOUT_SECONDS = 30
+HUGGING_FACE = "https://huggingface.co"  # for which HF_ENDPOINT may name a mirror
 
 
 class Download(Protocol):
@@ -77,6 +79,7 @@ def _complete(file: Download, partial: Path) -> None:
 def _append_rest(url: str, stream: BinaryIO, size: int) -> None:
     if stream.tell() >= size:
         return
+    url = url.replace(HUGGING_FACE, os.environ.get("HF_ENDPOINT", "").rstrip("/") or HUGGING_FACE, 1)
     request = Request(url, headers={"Range": f"bytes={stream.tell()}-"} if stream.tell() else {})
     bar = Progress(BarColumn(), DownloadColumn(), TransferSpeedColumn(), console=Console(stderr=True))
     with urlopen(request, timeout=TIMEOUT_SECONDS) as response, bar:

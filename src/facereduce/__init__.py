@@ -13,21 +13,6 @@ if TYPE_CHECKING:
     from facereduce.cluster.run.driver import run
     from facereduce.cluster.run.mapreduce import mapreduce
 
-__all__ = [
-    "BadRecord",
-    "FaceFinder",
-    "FacereduceError",
-    "Job",
-    "Photos",
-    "Records",
-    "Result",
-    "Rows",
-    "TransientError",
-    "mapreduce",
-    "run",
-    "stream",
-]
-
 _HOMES = {
     "BadRecord": "cluster.core.errors",
     "FaceFinder": "jobs.faces.finder",
@@ -42,6 +27,7 @@ _HOMES = {
     "run": "cluster.run.driver",
     "stream": "jobs.stream.job",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,9 @@
 import posixpath
 import re
 
+from facereduce.cluster.formats.hadoop.sequencefile import MAX_BYTES
+
+TOO_LARGE = f"the file is larger than the limit of {MAX_BYTES >> 20} MiB"
 RAW_SUFFIX = re.compile(
     r"\.(3fr|arw|cr[23w]|dcr|dng|erf|fff|iiq|k25|kdc|mef|mos|mrw|nef|nrw|orf|pef|raf|rw[2l]|sr[2fw]|x3f)", re.I
 )

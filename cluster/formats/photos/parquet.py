@@ -9,11 +9,10 @@ import pyarrow.parquet as pq
 
 from facereduce.cluster.core.errors import BadRecord
 from facereduce.cluster.core.version import ABOUT
-from facereduce.cluster.formats.archives import TOO_LARGE
 from facereduce.cluster.formats.containers import open_parquet
 from facereduce.cluster.formats.format import BATCH_BYTES, InputFile, Piece
 from facereduce.cluster.formats.hadoop.sequencefile import MAX_BYTES
-from facereduce.cluster.formats.photos.kinds import is_photo
+from facereduce.cluster.formats.photos.kinds import TOO_LARGE, is_photo
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.values import to_text
 from facereduce.cluster.storage.remote import is_storage_failure

@@ -1,45 +1,36 @@
 """Photos from folders, SequenceFiles, tars, zips and Parquet."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Iterator
-from typing import Protocol
 
 import pyarrow as pa
 
 from facereduce.cluster.core.errors import BadRecord
 from facereduce.cluster.formats import containers
-from facereduce.cluster.formats.archives import NOT_A_PHOTO, TOO_LARGE, tar_photos, zip_photos
+from facereduce.cluster.formats.archives import Member, members_of
 from facereduce.cluster.formats.containers import Kind
-from facereduce.cluster.formats.format import Format, InputFile, Piece, batched
+from facereduce.cluster.formats.format import HEAD_BYTES, Format, InputFile, Piece, batched
 from facereduce.cluster.formats.hadoop.sequencefile import MAX_BYTES
 from facereduce.cluster.formats.links import once_each
-from facereduce.cluster.formats.photos.kinds import is_clutter, is_photo
+from facereduce.cluster.formats.photos.kinds import TOO_LARGE, is_clutter, is_photo
 from facereduce.cluster.formats.photos.parquet import table_cuts, table_photos
 from facereduce.cluster.formats.photos.shards import shard_photos, shard_unwrapper
 from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.formats.values import SOURCE
 
-SCHEMA = pa.schema({"key": pa.string(), "value": pa.binary(), "source": pa.string()})
+SCHEMA = pa.schema([("key", pa.string()), ("value", pa.binary()), pa.field("source", pa.string(), metadata=SOURCE)])
+BATCH_BYTES = 16 << 20
+NOT_A_PHOTO = "it is not a photo"
 SHARD_NAME = re.compile(r"part(-[mr])?-\d+")
-_READERS = {Kind.SEQUENCE: shard_photos, Kind.TAR: tar_photos, Kind.ZIP: zip_photos, Kind.PARQUET: table_photos}
-
-
-class Copies(Protocol):
-    """Photos that need not be mapped if their twin is. The engine sees to it that the twin is in the input."""
-
-    def involves(self, digest: str) -> bool:
-        """Whether a photo with this `photo_digest` may be a copy or a twin."""
-
-    def twin_of(self, source: str, key: str, digest: str) -> tuple[str, str] | None:
-        """If the photo is a copy, its twin's digest and id."""
 
 
 class Photos(Format):
     """`key` is the photo's id, `value` its bytes, and `source` the file that holds it."""
 
-    copies: Copies | None = None
+    has_ids = True
+    record_name = "photos"
 
-    def __init__(self, batch_bytes: int = 16 << 20) -> None:
+    def __init__(self, batch_bytes: int = BATCH_BYTES) -> None:
         self.batch_bytes = batch_bytes
 
     def skips(self, name: str) -> bool:
@@ -65,6 +56,11 @@ class Photos(Format):
         """A batch spans files, since most hold one photo."""
         return batched((row for piece in pieces for row in self._rows(piece, tally)), SCHEMA, self.batch_bytes)
 
+    def keys(self, piece: Piece, tally: Tally) -> Iterator[str]:
+        if is_photo(piece.file.name, b""):
+            return iter([piece.file.id])
+        return (key for key, _, _ in self._rows(piece._replace(file=piece.file._replace(keys_only=True)), tally))
+
     def _rows(self, piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes, str]]:
         tally.source = source = str(piece.file.location)
         try:
@@ -73,10 +69,6 @@ class Photos(Format):
         except BadRecord as error:
             if piece.start == 0:
                 tally.reject_unread(piece.file.id, str(error))
-
-
-def photo_digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def _loose_photo(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes]]:
@@ -89,3 +81,36 @@ def _loose_photo(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes]]:
         tally.report_damage(0, "it is named like a shard but is not a SequenceFile")
     else:
         tally.skip(file.id, NOT_A_PHOTO)
+
+
+def _archived_photos(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes]]:
+    return members_of(piece, tally, lambda member: photo_in(member, piece.file, tally))
+
+
+def photo_in(member: Member, archive: InputFile, tally: Tally) -> Iterator[tuple[str, bytes]]:
+    """Of a video, only the first bytes are read."""
+    if archive.wanted is not None and member.name.lstrip("/") not in archive.wanted:
+        return
+    if any(map(is_clutter, member.name.split("/"))):
+        tally.skip(member.name, "it is hidden, a sidecar or a system's own file")
+        return
+    try:
+        stream = member.open()
+    except BadRecord as error:
+        (tally.reject_unread if is_photo(member.name, b"") else tally.skip)(member.name, str(error))
+        return
+    with stream:
+        if not is_photo(member.name, head := stream.read(HEAD_BYTES)):
+            tally.skip(member.name, NOT_A_PHOTO)
+        elif member.size > MAX_BYTES:
+            tally.reject_unread(member.name, TOO_LARGE)
+        else:
+            yield member.name, head if archive.keys_only else head + stream.read(member.size)
+
+
+_READERS = {
+    Kind.SEQUENCE: shard_photos,
+    Kind.TAR: _archived_photos,
+    Kind.ZIP: _archived_photos,
+    Kind.PARQUET: table_photos,
+}

@@ -13,7 +13,7 @@ from facereduce.cluster.formats.photos.kinds import is_photo
 from facereduce.cluster.formats.records import Records
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.text import lines
-from facereduce.cluster.formats.values import rows_of, to_text
+from facereduce.cluster.formats.values import has_sources, rows_of, to_text
 
 HADOOP_BLOCK_BYTES = 128 << 20
 HADOOP_SLOP = 0.1  # of a block, by which a file's last split may be longer
@@ -44,7 +44,7 @@ class RawLines(Records):
 
 
 def _as_lines(table: pa.Table) -> pa.Array:
-    if table.column_names == ["key", "value", "source"]:
+    if has_sources(table):
         table = table.remove_column(2)
     rows = (list(row.values()) for row in rows_of(table))
     texts = ("\t".join(map(_cell, cells[:1] if cells[1:] == [None] else cells)) for cells in rows)

@@ -18,7 +18,7 @@ from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.text import dialect, lines
 from facereduce.cluster.formats.text.dialect import Dialect, comparable_name
 from facereduce.cluster.formats.text.lines import Block
-from facereduce.cluster.formats.values import column_values, is_tagged, to_text
+from facereduce.cluster.formats.values import column_values, is_tagged, table_of_columns, to_text
 
 Column = str | int  # a header name, or a number from 1
 
@@ -27,7 +27,7 @@ class Rows(Records):
     """Tables of strings, with every column of the file, or `only` the one that is `required`.
 
     A row that lacks the required column is rejected. Without a header, whole rows are one list column,
-    `fields`. Empty rows are counted and skipped.
+    `fields`. Empty rows are counted and skipped. With `typed`, cells keep the types that their file gives them.
     """
 
     FIELDS = "fields"
@@ -41,9 +41,10 @@ class Rows(Records):
         names: Sequence[str] = (),
         delimiter: str | None = None,
         encoding: str = "utf-8",
+        typed: bool = False,
     ) -> None:
         super().__init__(encoding)
-        self.required, self.only, self.delimiter = required, only, delimiter
+        self.required, self.only, self.delimiter, self.typed = required, only, delimiter, typed
         self.names = (required, *names) if isinstance(required, str) else tuple(names)
         self.header = header or bool(self.names)
 
@@ -127,7 +128,7 @@ class Rows(Records):
                 tally.counters["empty_rows"] += 1
                 continue
             try:
-                entries = json.loads(line, parse_int=str, parse_float=str).items()
+                entries = (json.loads(line) if self.typed else json.loads(line, parse_int=str, parse_float=str)).items()
                 if "\\ud" in line or "\\uD" in line:
                     to_text(dict(entries)).encode()  # half of a surrogate pair is not text
             except (ValueError, AttributeError, RecursionError):
@@ -136,15 +137,23 @@ class Rows(Records):
             for name, _ in entries:
                 if name not in spellings:
                     spellings[name] = names.setdefault(comparable_name(name), name)
-            rows.append({spellings[name]: _as_text(value) for name, value in entries})
-        used = dict.fromkeys([*spellings.values(), *names.values()])
-        table = pa.table({name: pa.array([row.get(name) for row in rows], pa.string()) for name in used})
+            row = {spellings[name]: value for name, value in entries}
+            if len(row) < len(entries):  # two of its names differ in case or spacing alone
+                row = dict(entries)
+                spellings |= {name: name for name in row}
+            rows.append(row)
+        columns = {name: [row.get(name) for row in rows] for name in [*spellings.values(), *names.values()]}
+        if self.typed and columns:
+            table = table_of_columns(columns)
+        else:
+            table = pa.table({name: pa.array(map(_as_text, cells), pa.string()) for name, cells in columns.items()})
         return self._with_required(table, tally)
 
     def _from_typed(self, table: pa.Table, file: InputFile, tally: Tally) -> pa.Table:
         for name in self.names:
             find_column(table.column_names, name, str(file.location))
-        return self._with_required(pa.table(text_columns(table), names=table.column_names), tally)
+        table = table if self.typed else pa.table(text_columns(table), names=table.column_names)
+        return self._with_required(table, tally)
 
     def _with_required(self, table: pa.Table, tally: Tally) -> pa.Table:
         if not self.required or not len(table):

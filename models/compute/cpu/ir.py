@@ -37,9 +37,11 @@ def host() -> Processor:
         return Processor(lanes=8, registers=16)
     if features.get("sse2"):
         return Processor(lanes=4, registers=16)
-    # On Arm, LLVM lists few of the processor's features, and NumPy knows the rest.
-    extensions = np.show_config("dicts")["SIMD Extensions"]
-    if {"ASIMDHP", "ASIMDDP"} <= {*extensions.get("baseline", ()), *extensions.get("found", ())}:
+    # On Arm, LLVM lists few of the processor's features, and NumPy knows the rest. Its public list has only
+    # those that it uses itself, which before 2.4 leaves out the dot product.
+    from numpy._core._multiarray_umath import __cpu_features__ as extensions
+
+    if extensions.get("ASIMDHP") and extensions.get("ASIMDDP"):
         return Processor(lanes=4, registers=32, has_float16=True, products="sdot")
     return Processor(lanes=4, registers=32)
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from facereduce.cli import answers, general, photos, stream, text
-from facereduce.cluster.core.errors import FacereduceError, NeedsOption
+from facereduce.cluster.core.errors import FacereduceError, LostFile, NeedsOption
 from facereduce.cluster.core.version import __version__
 from facereduce.cluster.launch.entrypoint import enter_submitters_folder
 
@@ -46,5 +46,5 @@ def main() -> None:
     except NeedsOption as error:
         command = typer.main.get_group(app).commands[sys.argv[1]]
         sys.exit(f"facereduce: {error.for_command_with([name for each in command.params for name in each.opts])}")
-    except (FacereduceError, OSError) as error:
+    except (FacereduceError, LostFile, OSError) as error:
         sys.exit(f"facereduce: {error}")

@@ -1,12 +1,12 @@
 """The commands that act on who was found: find, export, blur and forget."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option, Typer
 
-from facereduce.cli.options import Inputs, Results, mention_if_trial, output_option, runs_job
-from facereduce.cli.photos import Detector, Device, Embedder, Weights
+from facereduce.cli.options import Given, Inputs, Results, mention_if_trial, output_option, runs_job, with_options
+from facereduce.cli.photos import detector_options, embedder_options
 
 app, export = Typer(), Typer(help="Write face results for other programs.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(export, name="export")
@@ -16,30 +16,30 @@ Threshold = Annotated[float | None, Option(min=-1, max=1, help="The cosine at wh
 
 
 @app.command()
+@with_options("model", embedder_options)
 def find(
+    model: Given,
     results: Annotated[str, Argument(metavar="RESULTS", help="Output of `faces`, with kept embeddings.")],
     photo: Annotated[str, Argument(metavar="PHOTO", help="Of the face to look for.")],
     top: Annotated[
         int | None, Option(min=0, help="So many photos, however unlike; 0 for all. [default: those that match]")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="JSON lines with image_id, face and similarity.")] = False,
-    embedder: Embedder = None,
-    weights: Weights = None,
 ) -> None:
     """Where else is this face? Best first."""
     from facereduce.jobs.faces.find import find
 
     mention_if_trial(results)
-    for found in find(results, photo, top, embedder=embedder, weights=weights):
+    for found in find(results, photo, top, **model):
         print(json.dumps(found._asdict(), ensure_ascii=False) if as_json else "\t".join(map(str, found)))
 
 
 @export.command()
 @runs_job
 def faces(
+    engine: Given,
     results: Results,
     output: Annotated[str, output_option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file.")],
-    **engine: Any,
 ) -> None:
     """A table with one row for each face."""
     from facereduce import run
@@ -52,7 +52,7 @@ def faces(
 
 @export.command()
 @runs_job
-def crops(results: Results, output: Folder, **engine: Any) -> None:
+def crops(engine: Given, results: Results, output: Folder) -> None:
     """Each named face, as DIR/Name/*.jpg."""
     from facereduce import run
     from facereduce.jobs.export.crops import ExportCrops
@@ -62,7 +62,7 @@ def crops(results: Results, output: Folder, **engine: Any) -> None:
 
 @export.command()
 @runs_job
-def xmp(results: Results, output: Folder, **engine: Any) -> None:
+def xmp(engine: Given, results: Results, output: Folder) -> None:
     """Face regions and keywords, as DIR/<image_id>.xmp. DIR may be the photo folder."""
     from facereduce import run
     from facereduce.jobs.export.xmp import ExportXmp
@@ -72,44 +72,33 @@ def xmp(results: Results, output: Folder, **engine: Any) -> None:
 
 @app.command()
 @runs_job
+@with_options("model", detector_options, embedder_options)
 def blur(
+    engine: Given,
+    model: Given,
     inputs: Inputs,
     output: Folder,
     except_: Annotated[str | None, Option("--except", metavar="GALLERY", help="Leave these people clear.")] = None,
     only: Annotated[str | None, Option(metavar="GALLERY", help="Blur just these people.")] = None,
     threshold: Threshold = None,
-    device: Device = "auto",
-    detector: Detector = None,
-    embedder: Embedder = None,
-    weights: Weights = None,
-    **engine: Any,
 ) -> None:
     """Write copies in which faces cannot be recognised. Check them before you publish them."""
     from facereduce import run
     from facereduce.jobs.export.blur import Blur
 
-    job = Blur(
-        except_gallery=except_,
-        only_gallery=only,
-        detector=detector,
-        embedder=embedder,
-        weights=weights,
-        threshold=threshold,
-        device=device,
-    )
-    run(job, inputs, output, **engine)
+    run(Blur(except_gallery=except_, only_gallery=only, threshold=threshold, **model), inputs, output, **engine)
 
 
 @app.command()
+@with_options("model", embedder_options)
 def forget(
+    model: Given,
     person: Annotated[str, Argument(metavar="PERSON", help="One person's folder or photo, as in a gallery.")],
     outputs: Annotated[list[str], Argument(metavar="OUTPUT...", help="Results, groups, indexes, exports, reports.")],
     yes: Annotated[bool, Option("--yes", help="Do it. Without this, it only shows what it would remove.")] = False,
     threshold: Threshold = None,
-    embedder: Embedder = None,
-    weights: Weights = None,
 ) -> None:
     """Remove one person's embeddings, names and crops from outputs."""
     from facereduce.jobs.forget.command import forget
 
-    forget(person, outputs, yes, threshold, embedder=embedder, weights=weights)
+    forget(person, outputs, yes, threshold, **model)

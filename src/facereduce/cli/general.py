@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option, Typer
 
-from facereduce.cli.options import Output, assignment, mention_if_trial, runs_job
+from facereduce.cli.options import Given, Output, assignment, mention_if_trial, runs_job
 
 app = Typer()
 
@@ -21,6 +21,7 @@ def _literal(text: str) -> Any:
 @app.command()
 @runs_job
 def run(
+    engine: Given,
     job: Annotated[str, Argument(metavar="FILE.py:JobClass")],
     output: Output,
     inputs: Annotated[list[str] | None, Argument(metavar="INPUT...", help="Files, folders, globs or URIs.")] = None,
@@ -30,7 +31,6 @@ def run(
     set_: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="An argument for the class, as JSON or text.")
     ] = None,
-    **engine: Any,
 ) -> None:
     """Run your own job."""
     from facereduce.cluster.launch import job_file

@@ -62,48 +62,58 @@ Delimiter = Annotated[
     str | None, Option(parser=one_character, metavar="CHAR", help="Between columns. [default: detected]")
 ]
 
-_ENGINE_OPTIONS = {
-    "overwrite": (
-        Annotated[bool, Option("--overwrite", help="Start afresh on an output that holds other results.")],
-        False,
-    ),
-    "allow_incomplete": (
-        Annotated[bool, Option("--allow-incomplete", help="Take the output of a failed run or a trial as input.")],
-        False,
-    ),
-    "limit": (Annotated[int | None, Option(min=1, metavar="N", help="Try the job on its first N records.")], None),
-    "max_errors": (Annotated[int | None, Option(min=0, help="Fail once more records than this are bad.")], None),
-    "workers": (Annotated[int | None, Option(min=1, help="Tasks at once. [default: all that fit]")], None),
-    "split_size": (Annotated[int | None, size_option("Input for each map task. [default: up to 32M]")], None),
-    "wait_seconds": (Annotated[float, Option("--wait", min=0, help="Seconds to wait for a cluster's workers.")], 900),
-    "record_seconds": (
-        Annotated[
-            float | None, Option("--record-timeout", min=1, help="Seconds until a record has hung. [default: 600]")
-        ],
-        None,
-    ),
-    "local": (Annotated[bool, Option("--local", help="Run in this process, without Ray.")], False),
-    "quiet": (Annotated[bool, Option("--quiet", "-q", help="No progress and no summary.")], False),
-}
+Command = Callable[..., None]
+Given = dict[str, Any]  # the values of some options
 
 
-def runs_job(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the engine's options, which it takes as `**engine`."""
+def _engine_options(
+    overwrite: Annotated[bool, Option("--overwrite", help="Start afresh on an output with other results.")] = False,
+    allow_incomplete: Annotated[
+        bool, Option("--allow-incomplete", help="Take the output of a failed run or a trial as input.")
+    ] = False,
+    limit: Annotated[int | None, Option(min=1, metavar="N", help="Try the job on its first N records.")] = None,
+    max_errors: Annotated[int | None, Option(min=0, help="Fail once more records than this are bad.")] = None,
+    workers: Annotated[int | None, Option(min=1, help="Tasks at once. [default: all that fit]")] = None,
+    split_size: Annotated[int | None, size_option("Input for each map task. [default: up to 32M]")] = None,
+    wait_seconds: Annotated[float, Option("--wait", min=0, help="Seconds to wait for a cluster's workers.")] = 900,
+    record_seconds: Annotated[
+        float | None, Option("--record-timeout", min=1, help="Seconds until a record has hung. [default: 600]")
+    ] = None,
+    local: Annotated[bool, Option("--local", help="Run in this process, without Ray.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="No progress and no summary.")] = False,
+) -> None: ...
+
+
+def with_options(group: str, *sets: Command) -> Callable[[Command], Command]:
+    """Gives a command the parameters of these functions as options. It takes them as one dict, named `group`."""
+    shared = [parameter for each in sets for parameter in inspect.signature(each).parameters.values()]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            gathered = {each.name: arguments.pop(each.name) for each in shared}
+            command(**arguments, **{group: gathered})
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name != group]
+        parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in own + shared]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+        return wrapper
+
+    return decorate
+
+
+def runs_job(command: Command) -> Command:
+    """Gives a command the engine's options, which it takes as `engine`."""
 
     @wraps(command)
-    def wrapper(**arguments: Any) -> None:
+    def wrapper(engine: Given, **arguments: Any) -> None:
         refuse_vanishing_output(arguments["output"])
         try:
-            command(**arguments)
+            command(engine=engine, **arguments)
         except KeyboardInterrupt:
-            print("Interrupted. The same command resumes.", file=sys.stderr)
+            how = " without --overwrite" if engine["overwrite"] else ""
+            print(f"Interrupted. The same command resumes{how}.", file=sys.stderr)
             raise Exit(130) from None
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
-    shared = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-        for name, (annotation, default) in _ENGINE_OPTIONS.items()
-    ]
-    wrapper.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
-    return wrapper
+    return with_options("engine", _engine_options)(wrapper)

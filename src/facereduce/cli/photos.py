@@ -1,11 +1,11 @@
 """The commands for photos and faces."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from facereduce.cli.options import Inputs, Output, Results, output_option, runs_job, size_option
+from facereduce.cli.options import Given, Inputs, Output, Results, output_option, runs_job, size_option, with_options
 
 if TYPE_CHECKING:
     from facereduce.cluster.formats.format import Format
@@ -13,29 +13,39 @@ if TYPE_CHECKING:
 app = Typer()
 
 GALLERY_HELP = "Known people: DIR/Person Name/*.jpg or DIR/Person Name.jpg."
-Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
-Weights = Annotated[
-    str | None,
-    Option(metavar="FILE", help="Use FaceNet, with these weights. [default: $FACEREDUCE_WEIGHTS, or VGGFace2]"),
-]
-Detector = Annotated[
-    str | None,
-    Option(
-        metavar="mtcnn|yunet", help="[default: what made the results; else yunet, or mtcnn with FaceNet or no names]"
-    ),
-]
-Embedder = Annotated[
-    str | None, Option(metavar="sface|facenet|FILE.onnx", help="[default: what made the results; else sface]")
-]
-KeepEmbeddings = Annotated[
-    bool, Option("--keep-embeddings", help="Store each face's embedding, which is biometric data.")
-]
 FalseNameRate = Annotated[float, Option(help="The share of strangers that may be named.")]
-Threshold = Annotated[float | None, Option(help="Name at this cosine, whatever the false-name rate.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that was edited, or is not facereduce's.")]
 SkipCopies = Annotated[
     str | None, Option(metavar="DUPLICATES", help="Output of `dedup-images`: its copies are passed over.")
 ]
+
+
+def embedder_options(
+    embedder: Annotated[
+        str | None, Option(metavar="sface|facenet|FILE.onnx", help="[default: what made the results; else sface]")
+    ] = None,
+    weights: Annotated[str | None, Option(metavar="FILE", help="Use FaceNet, with these weights.")] = None,
+) -> None: ...
+
+
+def detector_options(
+    detector: Annotated[
+        str | None,
+        Option(
+            metavar="mtcnn|yunet", help="[default: as in the results; else yunet, or mtcnn for FaceNet or no names]"
+        ),
+    ] = None,
+    device: Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
+) -> None: ...
+
+
+def _naming_options(
+    keep_embeddings: Annotated[
+        bool, Option("--keep-embeddings", help="Store each face's embedding, which is biometric data.")
+    ] = False,
+    false_name_rate: FalseNameRate = 0.001,
+    threshold: Annotated[float | None, Option(help="Name at this cosine, whatever the false-name rate.")] = None,
+) -> None: ...
 
 
 def _without_copies(duplicates: str | None) -> "Format | None":
@@ -49,6 +59,7 @@ def _without_copies(duplicates: str | None) -> "Format | None":
 @app.command()
 @runs_job
 def pack(
+    engine: Given,
     inputs: Inputs,
     output: Output,
     codec: Annotated[
@@ -57,7 +68,6 @@ def pack(
     blocks: Annotated[bool, Option("--blocks/--records", help="What the codec compresses.")] = True,
     shard_size: Annotated[int, size_option("The most that a shard holds.")] = "128M",  # type: ignore[assignment]
     skip_copies: SkipCopies = None,
-    **engine: Any,
 ) -> None:
     """Pack photos into SequenceFile shards."""
     from facereduce import run
@@ -68,82 +78,50 @@ def pack(
 
 @app.command()
 @runs_job
+@with_options("model", detector_options, embedder_options, _naming_options)
 def faces(
+    engine: Given,
+    model: Given,
     inputs: Inputs,
     output: Output,
     gallery: Annotated[str | None, Option(metavar="DIR", help=GALLERY_HELP)] = None,
-    device: Device = "auto",
     min_face: Annotated[str, Option(help="Pixels, or a share of the shorter side such as 2%.")] = "20",
     turned: Annotated[
         bool, Option("--turned", help="Also find faces in scans that lie sideways or upside down.")
     ] = False,
-    detector: Detector = None,
-    embedder: Embedder = None,
-    weights: Weights = None,
-    keep_embeddings: KeepEmbeddings = False,
-    false_name_rate: FalseNameRate = 0.001,
-    threshold: Threshold = None,
     workers_per_gpu: Annotated[int, Option(min=1, help="Processes that share a card.")] = 4,
     skip_copies: SkipCopies = None,
-    **engine: Any,
 ) -> None:
     """Find faces and, with a gallery, name them."""
     from facereduce import run
     from facereduce.jobs.faces import Faces
 
-    job = Faces(
-        gallery,
-        detector=detector,
-        embedder=embedder,
-        weights=weights,
-        device=device,
-        min_face=min_face,
-        turned=turned,
-        keep_embeddings=keep_embeddings,
-        false_name_rate=false_name_rate,
-        threshold=threshold,
-        workers_per_gpu=workers_per_gpu,
-        photos=_without_copies(skip_copies),
-    )
+    looking: Given = {"min_face": min_face, "turned": turned, "workers_per_gpu": workers_per_gpu}
+    job = Faces(gallery, photos=_without_copies(skip_copies), **model | looking)
     run(job, inputs, output, **engine)
 
 
 @app.command()
 @runs_job
+@with_options("model", detector_options, embedder_options, _naming_options)
 def match(
+    engine: Given,
+    model: Given,
     results: Results,
     output: Output,
     gallery: Annotated[str, Option(metavar="DIR", help=GALLERY_HELP)],
-    device: Device = "auto",
-    detector: Detector = None,
-    embedder: Embedder = None,
-    weights: Weights = None,
-    keep_embeddings: KeepEmbeddings = False,
-    false_name_rate: FalseNameRate = 0.001,
-    threshold: Threshold = None,
-    **engine: Any,
 ) -> None:
     """Name faces again from kept embeddings, reading no photo."""
     from facereduce import run
     from facereduce.jobs.faces.match import Match
 
-    job = Match(
-        results,
-        gallery,
-        detector=detector,
-        embedder=embedder,
-        weights=weights,
-        device=device,
-        keep_embeddings=keep_embeddings,
-        false_name_rate=false_name_rate,
-        threshold=threshold,
-    )
-    run(job, results, output, **engine)
+    run(Match(results, gallery, **model), results, output, **engine)
 
 
 @app.command()
 @runs_job
 def group(
+    engine: Given,
     results: Results,
     output: Output,
     threshold: Annotated[
@@ -152,41 +130,33 @@ def group(
     export: Annotated[
         str | None, Option(metavar="DIR", help="Write each group's best crops there, as a gallery.")
     ] = None,
-    **engine: Any,
 ) -> None:
     """Gather unnamed faces into people."""
     from facereduce import run
-    from facereduce.jobs.export.groups import export_gallery, refuse_renumbering
+    from facereduce.jobs.export.crops import export_groups, refuse_renumbering
     from facereduce.jobs.faces.group import Group
 
     if export:
         refuse_renumbering(output, results, export, engine["overwrite"])
     groups = run(Group(results, threshold), results, output, **engine)
     if export:
-        export_gallery(groups, results, export, engine["quiet"])
+        export_groups(groups, results, export, **engine)
 
 
 @app.command()
+@with_options("model", detector_options, embedder_options)
 def evaluate(
+    model: Given,
     folder: Annotated[str, Argument(metavar="LABELLED_DIR", help="A folder of photos for each person.")],
     pairs: Annotated[str | None, Option(metavar="FILE", help="Run the LFW pair protocol on these pairs.")] = None,
     plot: Annotated[str | None, Option(metavar="FILE.svg", help="Draw the error curves.")] = None,
     false_name_rate: FalseNameRate = 0.001,
-    device: Device = "auto",
-    detector: Detector = None,
-    embedder: Embedder = None,
-    weights: Weights = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Measure error rates on your own photos. Prints JSON."""
     from facereduce.jobs.report import evaluate
 
-    print(
-        json.dumps(
-            evaluate.evaluate(folder, pairs, plot, false_name_rate, device, weights, detector, embedder, overwrite),
-            indent=2,
-        )
-    )
+    print(json.dumps(evaluate.evaluate(folder, pairs, plot, false_name_rate, overwrite=overwrite, **model), indent=2))
 
 
 @app.command()
@@ -203,10 +173,10 @@ def models(
 @app.command("dedup-images")
 @runs_job
 def dedup_images(
+    engine: Given,
     inputs: Inputs,
     output: Output,
     near: Annotated[bool, Option("--near", help="Also find resized, recompressed and rotated copies.")] = False,
-    **engine: Any,
 ) -> None:
     """Find copies of photos. Nothing is deleted."""
     from facereduce.jobs.duplicates.command import dedup_images

@@ -1,10 +1,10 @@
 """The command for Hadoop Streaming's scripts."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option, Typer
 
-from facereduce.cli.options import Encoding, Inputs, Output, assignment, one_character, runs_job
+from facereduce.cli.options import Encoding, Given, Inputs, Output, assignment, one_character, runs_job
 
 app = Typer()
 
@@ -12,6 +12,7 @@ app = Typer()
 @app.command()
 @runs_job
 def stream(
+    engine: Given,
     inputs: Inputs,
     output: Output,
     mapper: Annotated[str, Option(metavar="CMD", help="Reads the input's lines, and prints key, tab, value.")],
@@ -31,7 +32,6 @@ def stream(
     env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable for the commands.")] = None,
     encoding: Encoding = "utf-8",
     submitted_files: Annotated[bool, Option("--submitted-files", hidden=True)] = False,
-    **engine: Any,
 ) -> None:
     """Run Hadoop Streaming's mappers, combiners and reducers."""
     from facereduce.cluster.launch.submit import submitted_side_files

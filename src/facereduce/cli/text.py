@@ -2,11 +2,11 @@
 
 import json
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option, Typer
 
-from facereduce.cli.options import Delimiter, Encoding, Inputs, Output, mention_if_trial, output_option, runs_job
+from facereduce.cli.options import Delimiter, Encoding, Given, Inputs, Output, mention_if_trial, output_option, runs_job
 
 app = Typer()
 
@@ -24,6 +24,7 @@ def _column(text: str | None) -> str | int | None:
 @app.command()
 @runs_job
 def dedup(
+    engine: Given,
     inputs: Inputs,
     output: Output,
     key: Annotated[str | None, Option(metavar="COL", help="A header name, or a number from 1.")] = None,
@@ -31,7 +32,6 @@ def dedup(
     header: Annotated[bool, Option("--header", help="The first row names the columns.")] = False,
     delimiter: Delimiter = None,
     encoding: Encoding = "utf-8",
-    **engine: Any,
 ) -> None:
     """Distinct lines, or distinct values of a column."""
     from facereduce import run
@@ -43,7 +43,7 @@ def dedup(
 
 @app.command()
 @runs_job
-def wordcount(inputs: Inputs, output: Output, encoding: Encoding = "utf-8", **engine: Any) -> None:
+def wordcount(engine: Given, inputs: Inputs, output: Output, encoding: Encoding = "utf-8") -> None:
     """Count words, as Hadoop's example does."""
     from facereduce import run
     from facereduce.jobs.text.wordcount import WordCount
@@ -54,6 +54,7 @@ def wordcount(inputs: Inputs, output: Output, encoding: Encoding = "utf-8", **en
 @app.command()
 @runs_job
 def index(
+    engine: Given,
     inputs: Inputs,
     output: Annotated[str, output_option(metavar="INDEX", help="A folder.")],
     id: Annotated[str | None, Option(metavar="COL", help="The column that names a document. [default: id]")] = None,
@@ -61,7 +62,6 @@ def index(
     stem: Annotated[str | None, Option(metavar="LANGUAGE", help="Reduce words to their stems, as in english.")] = None,
     delimiter: Delimiter = None,
     encoding: Encoding = "utf-8",
-    **engine: Any,
 ) -> None:
     """Build an inverted index of documents, or of who is in which photo."""
     from facereduce.jobs.index.build import build_index

@@ -6,7 +6,6 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from types import MappingProxyType
@@ -15,6 +14,7 @@ import pytest
 from support import HERE, WordCount, facereduce, write
 
 from facereduce import FacereduceError, Job, Photos, Result, run
+from facereduce.cluster.core.version import __version__
 from facereduce.cluster.fingerprint.fingerprint import Fingerprint
 from facereduce.jobs.faces import Faces
 from facereduce.jobs.text.dedup import DistinctLines
@@ -216,7 +216,7 @@ def test_an_output_records_the_versions_that_made_it(first_release, tmp_path):
     facereduce("wordcount", source, "-o", tmp_path / "out", "--local")
     first, second = Result(tmp_path / "out").versions
     assert first == {"facereduce": "0.1.0"}
-    assert (second["facereduce"], second["pyarrow"]) == (version("facereduce"), version("pyarrow"))
+    assert (second["facereduce"], second["pyarrow"]) == (__version__, version("pyarrow"))
 
 
 @pytest.mark.parametrize("emptied", [["run.json"], ["run.copy.json"], ["run.json", "run.copy.json"]])
@@ -225,6 +225,5 @@ def test_a_kill_while_the_run_record_is_rewritten_loses_nothing(tmp_path, emptie
     parts = run(WordCount(), source, tmp_path / "out", **HERE).parts()
     for name in emptied:
         write(tmp_path / "out/_facereduce" / name, "")
-    with pytest.raises(FacereduceError, match="record is damaged") if len(emptied) == 2 else nullcontext():
-        run(WordCount(), source, tmp_path / "out", **HERE)
+    run(WordCount(), source, tmp_path / "out", **HERE)
     assert Result(tmp_path / "out").parts() == parts

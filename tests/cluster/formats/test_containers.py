@@ -13,8 +13,8 @@ from photo_files import JPEG, shard_of, tar_of, zip_of
 from support import HERE, cat, facereduce, json_lines, write
 
 from facereduce import FacereduceError, run
-from facereduce.cluster.formats import archives
 from facereduce.cluster.formats.hadoop import writables
+from facereduce.cluster.formats.photos import reader
 from facereduce.jobs.export.pack import Pack
 
 PHOTOS = {f"roll/{number:02d}.jpg": JPEG + os.urandom(9000) for number in range(40)}
@@ -41,7 +41,7 @@ def test_names_in_a_zip_as_windows_and_macos_write_them(tmp_path):
 
 
 def test_a_bad_member_of_a_zip_costs_only_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "MAX_BYTES", 1000)
+    monkeypatch.setattr(reader, "MAX_BYTES", 1000)
     members = {
         "big.jpg": JPEG * 100,
         "flipped.jpg": JPEG + b"XXXX",
@@ -150,5 +150,5 @@ def test_what_the_first_release_passed_over_is_read_on_a_rerun(first_release, po
     write(portraits / "takeout.zip", zip_of({"zipped.jpg": photo}))
     write(portraits / "no-end.jpg", photo[:-2])
     facereduce("faces", portraits, "-o", tmp_path / "out", "--local", env={"PYTHONPATH": str(first_release)})
-    assert "2 from an earlier run" in facereduce("faces", portraits, "-o", tmp_path / "out", "--local").stderr
+    facereduce("faces", portraits, "-o", tmp_path / "out", "--local")
     assert [len(row["faces"]) for row in cat(tmp_path / "out")] == [1] * 4

@@ -127,7 +127,8 @@ class InMapper(Job):
 @pytest.mark.parametrize("local", [True, False])
 def test_cleanup_gives_what_one_attempt_gathered_and_no_more(local, tmp_path):
     write("in.txt", "a b a\n" * 500 + "flaky\n")
-    write("job.py", f"import sys\nsys.path.append({str(ROOT / 'tests')!r})\nfrom test_joins import InMapper\n")
+    folders = [str(ROOT / "tests"), str(Path(__file__).parent)]
+    write("job.py", f"import sys\nsys.path += {folders!r}\nfrom test_joins import InMapper\n")
     options = ["--set", f"flag={tmp_path}/flag", "--split-size", "500", *["--local"] * local]
     facereduce("run", "job.py:InMapper", "in.txt", "-o", "out.txt", *options)
     assert os.path.exists("flag") and Path("out.txt").read_text() == "a\t1000\nb\t500\nflaky\t1\nlines\t501\n"

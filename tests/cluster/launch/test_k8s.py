@@ -14,6 +14,7 @@ import yaml
 from support import ROOT, SAMPLES, cat, need, write
 
 from facereduce import run
+from facereduce.cluster.core.version import __version__
 from facereduce.jobs.export.pack import Pack
 
 FOLDERS = ["faces", "text", "cluster"]
@@ -66,6 +67,7 @@ def test_the_operators_rules_and_our_own(folder):
     )
     if is_job:
         assert spec["shutdownAfterJobFinishes"] and spec["backoffLimit"] > 0 and "--overwrite" not in spec["entrypoint"]
+        assert spec["preRunningDeadlineSeconds"] > 0
         assert not spec.keys() & {
             "clusterSelector",
             "submissionMode",
@@ -85,7 +87,7 @@ def test_the_operators_rules_and_our_own(folder):
         pod = group["template"]["spec"]
         (container,) = pod["containers"]
         assert pod["securityContext"]["runAsNonRoot"] and pod.get("restartPolicy", "Never") == "Never"
-        assert container["image"] == f"my-registry/facereduce:{'cpu' if folder == 'text' else 'cuda'}"
+        assert container["image"] == f"my-registry/facereduce:{__version__}-{'cpu' if folder == 'text' else 'cuda'}"
         assert pod["serviceAccountName"] == others["ServiceAccount"]["metadata"]["name"]
         assert container["envFrom"][0]["configMapRef"]["name"] == others["ConfigMap"]["metadata"]["name"]
         assert ("nvidia.com/gpu" in container["resources"]["limits"]) == (group.get("groupName") == "gpu")
@@ -110,9 +112,9 @@ def test_the_face_jobs_entrypoint_asks_for_a_gpu_and_runs_on_the_cpu_without_tha
     command = built("faces")[0]["spec"]["entrypoint"]
     node = rig.add_node(num_cpus=1, num_gpus=1)
     try:
-        on_logical_gpu = run_entrypoint(rig, command, bucket, s3_server | {"CUDA_VISIBLE_DEVICES": "0"})
+        on_logical_gpu = run_entrypoint(rig, command, bucket, s3_server | {"CUDA_VISIBLE_DEVICES": ""})
     finally:
         rig.remove_node(node)
-    assert on_logical_gpu.returncode == 0 or "0 CUDA devices" in on_logical_gpu.stdout
+    assert on_logical_gpu.returncode == 1 and "0 CUDA devices" in on_logical_gpu.stdout
     assert run_entrypoint(rig, command.replace("cuda", "cpu"), bucket, s3_server).returncode == 0
     assert [row["faces"][0]["name"] for row in cat(f"{bucket}/faces")] == [None, "Grace Hopper"]

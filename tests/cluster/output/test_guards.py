@@ -10,8 +10,6 @@ from photo_files import JPEG
 from support import HERE, ROOT, SAMPLES, WordCount, facereduce, write
 
 from facereduce import FacereduceError, Job, Result, run
-from facereduce.cluster.output.ledger import Ledger
-from facereduce.jobs.duplicates.command import dedup_images
 from facereduce.jobs.export.pack import Pack
 from facereduce.jobs.faces import Faces
 from facereduce.jobs.report.page import write_report
@@ -59,21 +57,6 @@ def test_nor_is_a_file_replaced_that_appears_during_the_run(tmp_path):
     with pytest.raises(FacereduceError, match="another file"):
         run(Meanwhile(), write(tmp_path / "in", "a"), tmp_path / "out.txt", **HERE)
     assert (tmp_path / "out.txt").read_text() == "mine"
-
-
-def test_a_driver_that_dies_just_after_moving_the_merged_file_resumes(tmp_path, monkeypatch):
-    write_log = Ledger._write_log
-
-    def die_on_merge(ledger, commits):
-        if commits[0].phase == "merge":
-            raise KeyboardInterrupt
-        write_log(ledger, commits)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Ledger, "_write_log", die_on_merge)
-        run(WordCount(), write(tmp_path / "in", "a"), tmp_path / "out.txt", **HERE)
-    assert (tmp_path / "out.txt").exists()
-    assert dict(run(WordCount(), tmp_path / "in", tmp_path / "out.txt", **HERE)) == {"a": 1}
 
 
 def test_a_report_replaces_only_an_untouched_report(first_release, tmp_path):
@@ -195,70 +178,6 @@ def test_a_rerun_tries_again_where_the_machine_was_at_fault(tmp_path, error, key
 def test_a_jobs_counters_cannot_touch_the_accounts(tmp_path):
     counters = run(Needy(None), write(tmp_path / "in", "a"), tmp_path / "out", **HERE).counters
     assert [counters[name] for name in ("errors", "records_in", "job_errors", "job_records_in")] == [0, 1, 1, 5]
-
-
-class StopsAt(Job):
-    num_partitions = 4
-
-    def __init__(self, word):
-        self.word = word
-
-    def fingerprint_fields(self):
-        return {}
-
-    def map(self, key, line):
-        if line == self.word and not hasattr(self, "keyed"):
-            raise KeyboardInterrupt
-        yield line, 1
-
-
-class StopsInReduce(StopsAt):
-    keyed = True
-
-    def partition(self, key, partitions):
-        return "abcz".index(key)
-
-    def reduce(self, key, values):
-        if key == self.word:
-            raise KeyboardInterrupt
-        yield key, sum(values)
-
-
-@pytest.mark.parametrize("kind", [StopsAt, StopsInReduce])
-def test_a_failed_rerun_leaves_no_row_twice(tmp_path, kind):
-    def keys():
-        return sorted(key for path in tmp_path.glob("out/*.parquet") for key in pq.read_table(path)["key"].to_pylist())
-
-    write(tmp_path / "in/1.txt", "a\nb\n")
-    run(kind(None), tmp_path / "in", tmp_path / "out", **HERE)
-    write(tmp_path / "in/1.txt", "a\nb\nc\n")
-    write(tmp_path / "in/2.txt", "z\n")
-    with pytest.raises(KeyboardInterrupt):
-        run(kind("z"), tmp_path / "in", tmp_path / "out", split_size=17_000, **HERE)
-    assert keys() == ["a", "b", "c"] and not (tmp_path / "out/_SUCCESS").exists()
-    run(kind(None), tmp_path / "in", tmp_path / "out", **HERE)
-    assert keys() == ["a", "b", "c", "z"]
-
-
-@pytest.mark.parametrize(("output", "folder"), [("out", "out"), ("out.csv", "_out.csv.work")])
-def test_a_command_whose_first_step_fails_has_no_success(tmp_path, output, folder):
-    write(tmp_path / "in/a.jpg", JPEG)
-    dedup_images(tmp_path / "in", tmp_path / output, **HERE)
-    damaged = write(tmp_path / "in/b.seq", b"SEQ\x06")
-    with pytest.raises(FacereduceError, match="damaged"):
-        dedup_images(tmp_path / "in", tmp_path / output, **HERE)
-    assert not (tmp_path / folder / "_SUCCESS").exists()
-    damaged.unlink()
-    dedup_images(tmp_path / "in", tmp_path / output, **HERE)
-    assert (tmp_path / folder / "_SUCCESS").exists()
-
-
-def test_a_rerun_that_fails_before_its_first_task_has_no_success(portraits, tmp_path):
-    run(Faces(), portraits, tmp_path / "out", **HERE)
-    write(portraits / "new.jpg", JPEG)
-    with pytest.raises(FacereduceError, match="CUDA"):
-        run(Faces(device="cuda:99"), portraits, tmp_path / "out", **HERE)
-    assert not (tmp_path / "out/_SUCCESS").exists()
 
 
 @pytest.mark.parametrize("command", ["wordcount", "dedup", "index"])

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from photo_files import Sizes
 from support import HERE, cat, write
 
 from facereduce import FacereduceError, Job, Result, run
 from facereduce.cluster.tasks import bad_records
-from facereduce.toolkit import ExtendedJob
 
 # The values early and late in the input, and whether a plain Parquet type holds both.
 MIXTURES = {
@@ -129,7 +129,7 @@ def test_a_partition_that_changes_its_answer_cannot_split_a_key(tmp_path, kind):
     write(tmp_path / "in/2", "c")
     with pytest.raises(FacereduceError, match="different answers for one key"):
         run(kind(), tmp_path / "in", tmp_path / "out", **HERE, **options)
-    assert not (tmp_path / "out/_SUCCESS").exists()
+    assert Result(tmp_path / "out").is_behind
 
 
 def test_records_that_the_engine_loses_fail_the_run(tmp_path, monkeypatch):
@@ -144,15 +144,13 @@ def test_so_do_rows_that_the_shuffle_loses(tmp_path, monkeypatch):
         run(Spells("one"), write(tmp_path / "in", "1"), tmp_path / "out", **HERE)
 
 
-def test_and_a_missing_row_of_a_job_that_promises_one_for_each_record(tmp_path):
-    class Drops(ExtendedJob):
-        one_row_per_record = True
+def test_and_a_scan_that_lacks_a_row(tmp_path):
+    class Drops(Sizes):
+        def scan_batch(self, batch):
+            return super().scan_batch(batch).slice(1)
 
-        def map_batch(self, batch):
-            return batch.slice(1)
-
-    with pytest.raises(FacereduceError, match="do not add up"):
-        run(Drops(), write(tmp_path / "in", "a\nb"), tmp_path / "out", **HERE)
+    with pytest.raises(FacereduceError, match="gave 0 rows for 1"):
+        run(Drops(), write(tmp_path / "a.jpg", "a"), tmp_path / "out", **HERE)
 
 
 class RejectsFreely(Job):

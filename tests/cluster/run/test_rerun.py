@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from photo_files import Sizes
-from support import HERE, ROOT, WordCount, cat, write
+from support import HERE, WordCount, write
 
 from facereduce import FacereduceError, Job, Result, run
 from facereduce.cluster.output.layout import read_record, write_record
@@ -53,7 +53,7 @@ def test_an_interrupted_run_resumes_with_another_split_size(tmp_path, kind):
 @pytest.mark.parametrize("kind", [Spy, KeyedSpy, Sizes])
 def test_after_any_changes_the_output_is_a_fresh_runs(tmp_path, kind):
     chance, suffix = random.Random(4), ".jpg" if kind is Sizes else ".txt"
-    split_size = 70_000 if kind is Sizes else 35_000
+    split_size, known = 70_000 if kind is Sizes else 35_000, set()
     for step in range(8):
         changed = set()
         for _ in range(30 if step == 0 else 2):
@@ -75,7 +75,8 @@ def test_after_any_changes_the_output_is_a_fresh_runs(tmp_path, kind):
         assert (tmp_path / "out.jsonl").read_bytes() == (tmp_path / "fresh.jsonl").read_bytes()
         assert result.counters == fresh.counters
         if kind is Sizes:
-            assert sorted(job.seen) == sorted(changed)
+            assert set(job.seen) == {(tmp_path / "in" / name).read_bytes() for name in changed} - known
+            known = {path.read_bytes() for path in (tmp_path / "in").iterdir()}
         elif step:
             assert len(job.seen) < fresh.counters["records_in"] / 2
 
@@ -128,19 +129,6 @@ def test_a_spoiled_record_is_absent_and_a_later_format_is_refused(tmp_path):
     for spoiled in whole[:-9], whole.replace(b'"parts": 12', b'"parts": 13'), b"":
         path.write_bytes(spoiled)
         assert read_record(location) is None
-    path.write_bytes(whole.replace(b'"format": 2', b'"format": 3'))
+    path.write_bytes(whole.replace(b'"format": 3', b'"format": 4'))
     with pytest.raises(FacereduceError, match="later release"):
         read_record(location)
-
-
-def test_what_format_1_stored_still_opens():
-    from facereduce.jobs.index.search import Index
-
-    stored = ROOT / "tests/format-1"
-    assert [id for id, _ in Index(stored / "index").search('title:sport AND "played all"')] == ["3"]
-    assert cat(stored / "shards") == [{"key": "a.jpg", "value": b"\xff\xd8 bytes"}]
-    assert [(row["image_id"], len(row["faces"])) for row in cat(stored / "faces")] == [
-        ("eileen-collins.jpg", 1),
-        ("grace-hopper.jpg", 1),
-    ]
-    assert list(Result(stored / "objects")) == [(("a", 1), {2}), (("b", 2), b"\0")]

@@ -73,15 +73,6 @@ def test_help_and_text_jobs_import_no_more_than_they_need(tmp_path):
     assert imported("search", tmp_path / "index", "hello") & {"ray", "torch", "pyarrow"} == {"pyarrow"}
 
 
-def test_the_layers_import_only_what_they_may():
-    for folder, banned in (
-        ("cluster", ["torch", "facereduce.jobs", "facereduce.models"]),
-        ("models", ["ray", "facereduce.jobs", "facereduce.cluster"]),
-    ):
-        source = "".join(path.read_text() for path in (ROOT / folder).rglob("*.py"))
-        assert not [name for name in banned if f"import {name}" in source or f"from {name}" in source]
-
-
 def test_the_chain_example_on_one_core(tmp_path):
     write(tmp_path / "books/a.txt", "to be or not to\n")
     one_core = os.environ | {"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'}
@@ -149,6 +140,27 @@ def test_ctrl_c_and_the_same_command_again(tmp_path):
         assert "The same command resumes" in process.communicate(timeout=60)[1] and process.returncode == 130
     assert "from an earlier run" in facereduce(*arguments, cwd=tmp_path).stderr
     assert list(Result(tmp_path / "out")) == [(offset, "line!") for offset in range(0, 1500, 5)]
+
+
+def test_when_ray_itself_dies_the_run_says_that_it_resumes(tmp_path):
+    job = "import time\nfrom facereduce import Job\nclass Slow(Job):\n    def map(self, k, v): time.sleep(0.5)\n"
+    write(tmp_path / "job.py", job)
+    write(tmp_path / "in", "line\n" * 300)
+    command = ["facereduce", "run", "job.py:Slow", "in", "-o", "out", "--split-size", "5"]
+    variables = os.environ | {"RAY_gcs_rpc_server_reconnect_timeout_s": "2"}
+    with subprocess.Popen(command, cwd=tmp_path, env=variables, stderr=subprocess.PIPE, text=True) as process:
+        while not list(tmp_path.glob("out/_facereduce/commits/*.json")) and process.poll() is None:
+            time.sleep(0.05)
+        next(child for child in psutil.Process(process.pid).children() if child.name() == "gcs_server").kill()
+        assert "the same command resumes" in process.communicate(timeout=90)[1] and process.returncode
+
+
+def test_in_process_a_job_is_not_given_a_gpu_that_is_not_there(tmp_path):
+    job = "from facereduce import Job\nclass J(Job):\n  num_gpus = 1\n  def map(self, k, v): yield v, self.gpu_index"
+    write(tmp_path / "job.py", job)
+    arguments = "run", "job.py:J", write(tmp_path / "in", "a"), "-o", "out", "--local"
+    assert "has none" in facereduce(*arguments, cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": ""}).stderr
+    assert list(Result(tmp_path / "out")) == [("a", None)]
 
 
 def test_the_wheel_runs_from_a_folder_with_its_own_models(tmp_path):

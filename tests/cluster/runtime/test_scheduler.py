@@ -9,8 +9,8 @@ import pytest
 from facereduce import FacereduceError, Job, TransientError
 from facereduce.cluster.core.errors import JobRaised, LostFile, TaskFailed
 from facereduce.cluster.core.options import Options
+from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.layout import Workspace
-from facereduce.cluster.output.ledger import Commit
 from facereduce.cluster.runtime import scheduler
 from facereduce.cluster.runtime.executors import OutOfMemory, WorkerLost
 from facereduce.cluster.storage.location import Location
@@ -46,7 +46,7 @@ class World:
         self.now, self.slots, self.most_at_once = 0.0, lambda: 2, 0
         self.attempts, self.starts, self.cancelled, self.said = {}, [], [], []
         self.crowds = []  # how many attempts there were as each began
-        self.workspace = Workspace.of(Location.parse(folder))
+        self.workspace = Workspace(Location.parse(folder))
         self.workspace.staging.make_folder()
 
     def monotonic(self):
@@ -78,7 +78,7 @@ class World:
     def result(self, name):
         if fate := self.attempts.pop(name)[0]:
             raise fate
-        return Outcome(Commit("map", "", seconds={"map": 1}), None, [], 0)
+        return Outcome(Commit("map", "", seconds={"map": 1}), None, [])
 
     def cancel(self, name):
         self.cancelled.append(self.attempts.pop(name)[0])

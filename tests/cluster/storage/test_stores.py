@@ -110,10 +110,10 @@ def test_the_shuffles_requests_do_not_grow_as_maps_times_partitions(bucket, gate
 
 @pytest.mark.parametrize("shrinkage", [1, 3, 100])
 def test_at_100_gb_the_reducers_look_into_few_files(shrinkage):
-    files = {f"shuffle-{number}": (32 << 20) // shrinkage for number in range(3200)}
+    files = [(f"shuffle-{number}", (32 << 20) // shrinkage) for number in range(3200)]
     planned = bundles.plan_bundles(files)
     assert len(planned) <= 32 and [name for bundle in planned for name in bundle] == list(files)
-    assert max(sum(bundle.values()) for bundle in planned) <= bundles.MOST_BYTES
+    assert max(sum(dict(bundle).values()) for bundle in planned) <= bundles.MOST_BYTES
 
 
 def test_a_merged_file_that_s3_cannot_take_is_refused(bucket, monkeypatch):

@@ -49,7 +49,7 @@ def test_the_record_is_listed_and_only_its_own_fault_lasts(tmp_path, kind, troub
     result = run(kind(trouble), source, tmp_path / "out", **QUICK)
     (error,) = result.errors()
     assert (error["key"], error["source"], list(dict(result))) == ("2", str(source), ["a", "c"])
-    assert reason in error["reason"] and ("test_suspects.py" in (error["traceback"] or "")) == lasts
+    assert reason in error["reason"] and ("test_bad_records.py" in (error["traceback"] or "")) == lasts
     assert ("b" in dict(run(kind(None), source, tmp_path / "out", **QUICK))) != lasts
 
 

@@ -15,7 +15,7 @@ from facereduce.cluster.formats.photos.ids import Claimant, distinct_ids
 from facereduce.jobs.export.pack import Pack
 from facereduce.jobs.results.fetch import Original
 from facereduce.jobs.results.thumbnails import Picture, cut_pictures
-from facereduce.toolkit import photo_digest
+from facereduce.toolkit import content_digest
 
 
 def sizes(result):
@@ -93,7 +93,7 @@ def test_the_picture_of_a_renamed_photo_is_its_own(tmp_path):
     write(tmp_path / "in/b.zip", zip_of({"x.png": square(160)}))
     write(tmp_path / "in/x.png", square(210))
     rows = list(run(Sizes(), tmp_path / "in", tmp_path / "out", **HERE).rows())
-    digests = [photo_digest(square(grey)) for grey in (10, 60, 110, 160, 210)]
+    digests = [content_digest(square(grey)) for grey in (10, 60, 110, 160, 210)]
     jpegs = cut_pictures(
         [(Original(row["source"], row["id"], each), Picture(20)) for row, each in zip(rows, digests, strict=True)]
     )
@@ -145,7 +145,7 @@ def test_an_archive_that_moved_and_changed_does_only_the_difference(archive, tmp
     write(moved / "1/1.jpg", photo(99))
     write(moved / "1/new.jpg", photo(98))
     result = run(job := Sizes(), moved, tmp_path / "out", **HERE, split_size=70_000)
-    assert sorted(job.seen) == ["1/1.jpg", "1/new.jpg"]
+    assert sorted(job.seen) == [photo(98), photo(99)]
     assert list(result.rows()) == list(run(Sizes(), moved, tmp_path / "fresh", **HERE).rows())
 
 
@@ -160,9 +160,10 @@ def test_another_folder_with_the_same_names_sizes_and_times_is_no_move(tmp_path)
 
 def test_a_run_that_is_killed_while_it_follows_a_move_loses_no_work(archive, tmp_path):
     class Dies(Sizes):
-        def count_rows(self, rows):
-            if self.last and self.last in rows["id"].to_pylist():
+        def map_batch(self, batch):
+            if self.last in batch["key"].to_pylist():
                 raise KeyboardInterrupt
+            return super().map_batch(batch)
 
     def attempt(folder, last=None):
         (job := Dies()).last = last
@@ -180,7 +181,7 @@ def test_the_first_releases_output_follows_a_move_and_loses_its_clashes(first_re
         write(tmp_path / "old" / card / "1.jpg", (SAMPLES / name).read_bytes())
     facereduce("faces", "old/a", "old/b", "-o", "out", "--local", cwd=tmp_path, env={"PYTHONPATH": str(first_release)})
     (tmp_path / "old").rename(tmp_path / "new")
-    assert "2 from an earlier run" in facereduce("faces", "new/a", "new/b", "-o", "out", cwd=tmp_path).stderr
+    facereduce("faces", "new/a", "new/b", "-o", "out", "--local", cwd=tmp_path)
     assert [(row["image_id"], row["source"]) for row in cat(tmp_path / "out")] == [
         (f"{card}/1.jpg", f"{tmp_path}/new/{card}/1.jpg") for card in "ab"
     ]

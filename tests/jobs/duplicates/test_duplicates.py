@@ -163,9 +163,9 @@ def test_a_photo_is_skipped_only_if_it_is_that_very_file_and_its_twin_is_there(t
         (name, "it is a copy of a.jpg") for name in ("b.jpg", "c.jpg")
     ]
     write(tmp_path / "A/c.jpg", JPEG + b"2")
-    assert skipping(tmp_path, ["A"]) == (["a.jpg", "c.jpg"], ["c.jpg"])
+    assert skipping(tmp_path, ["A"]) == (["a.jpg", "c.jpg"], [JPEG + b"2"])
     write(tmp_path / "A/a.jpg", JPEG + b"3")
-    assert skipping(tmp_path, ["A"]) == (["a.jpg", "b.jpg", "c.jpg"], ["a.jpg", "b.jpg"])
+    assert skipping(tmp_path, ["A"]) == (["a.jpg", "b.jpg", "c.jpg"], [JPEG + b"3"])
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -181,10 +181,11 @@ def test_after_a_new_dedup_only_the_difference_is_done(tmp_path, zipped):
     write(tmp_path / "A/new.jpg", JPEG)
     dedup_images(tmp_path / "A", tmp_path / "copies", **HERE)
     ids, seen = skipping(tmp_path, ["A"])
-    assert len(ids) == 5 and "1.jpg" not in ids and sorted(seen) == ["0.jpg", *["9 copy.jpg"] * zipped, "new.jpg"]
+    assert len(ids) == 5 and "1.jpg" not in ids and seen == [JPEG]
     (tmp_path / "A/0.jpg").unlink()
     dedup_images(tmp_path / "A", tmp_path / "copies", **HERE)
-    assert skipping(tmp_path, ["A"])[1] == ["1.jpg"]
+    ids, seen = skipping(tmp_path, ["A"])
+    assert "1.jpg" in ids and not seen
 
 
 def test_the_first_releases_duplicates_still_serve_and_its_skipping_run_goes_on(first_release, portraits, tmp_path):

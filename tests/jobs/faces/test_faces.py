@@ -183,7 +183,7 @@ def test_added_photos_keep_the_rows_and_errors_of_the_others(portraits, tmp_path
     again = run(Faces(), portraits, tmp_path / "out", local=True, split_size=1 << 30)
     fresh = run(Faces(), portraits, tmp_path / "fresh", **HERE)
     assert again.table().sort_by("image_id") == fresh.table().sort_by("image_id") and again.counters == fresh.counters
-    assert list(again.errors()) == list(fresh.errors()) and "3 done (2 from an earlier run)" in capsys.readouterr().err
+    assert list(again.errors()) == list(fresh.errors()) and "3 done (3 from an earlier run)" in capsys.readouterr().err
 
 
 def test_embeddings_are_stored_on_request_only_and_for_the_owner_only(models, portraits, tmp_path):

@@ -10,9 +10,8 @@ import pytest
 from support import HERE, cat, facereduce, names_in, write
 
 from facereduce import FacereduceError, Result, run
-from facereduce.cluster.output import editing
-from facereduce.jobs.export.crops import ExportCrops
-from facereduce.jobs.export.groups import export_gallery
+from facereduce.cluster.output import publishing
+from facereduce.jobs.export.crops import ExportCrops, export_groups
 from facereduce.jobs.export.table import ExportFaces
 from facereduce.jobs.export.xmp import ExportXmp
 from facereduce.jobs.faces import Faces
@@ -41,7 +40,7 @@ def chain(**options):
 def outputs(event):
     write("gallery/Ann Lee/broken.jpg", "")  # whose warning names her
     chain(overwrite=True)
-    export_gallery(Result("groups"), "faces", "unsorted")
+    export_groups(Result("groups"), "faces", "unsorted", **HERE)
     write_report("faces", "report.html")
     return OUTPUTS
 
@@ -51,7 +50,7 @@ def every_byte():
     for path in Path().rglob("*"):
         if path.is_file() and path.parts[0] not in ("gallery", "others"):
             yield path, str(path).encode() + path.read_bytes()
-            if path.suffix == ".parquet":
+            if path.read_bytes().startswith(b"PAR1"):
                 pq.write_table(pq.read_table(path), plain := io.BytesIO(), compression="none", use_dictionary=False)
                 yield path, plain.getvalue()
 
@@ -107,16 +106,16 @@ def test_a_stranger_is_known_by_their_face_alone(outputs):
 
 @pytest.mark.parametrize("step", [0, 1, 3, 5])
 def test_it_can_be_killed_and_run_again(outputs, monkeypatch, step):
-    traces, real, calls = traces_of("an", b"ann lee"), editing._replace, []
+    traces, real, calls = traces_of("an", b"ann lee"), publishing._move, []
 
     def dies(*arguments):
         real(*arguments)
         if len(calls) == step:
-            raise KeyboardInterrupt
+            raise SystemExit
         calls.append(1)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(editing, "_replace", dies)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(publishing, "_move", dies)
         forget("gallery/Ann Lee", outputs, yes=True)
     with pytest.raises(FacereduceError, match="did not finish|incomplete"):
         chain()

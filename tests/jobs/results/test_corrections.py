@@ -15,8 +15,6 @@ from facereduce.jobs.faces.match import Match
 from facereduce.jobs.index.build import build_index
 from facereduce.jobs.index.search import Index
 from facereduce.jobs.results.corrections import Correction, Corrections
-from facereduce.models.glance import glance
-from facereduce.models.pipeline.pipeline import Search, load_pipeline
 from facereduce.toolkit import Location
 
 LINES = "image_id,x,y,name\nan0.jpg,125,125,\nfo0.jpg,120,130,New Person\nfo1.jpg,120,130,ann lee\nfo2.jpg,1,1,Nobody\n"
@@ -26,12 +24,12 @@ def rerun(**options):
     return run(Faces("gallery", keep_embeddings=True), "photos", "faces", **HERE | options)
 
 
-def test_corrections_redo_only_their_photos_and_can_be_taken_back(event, capsys):
+def test_corrections_scan_nothing_and_can_be_taken_back(event, capsys):
     before = cat("faces")
     write("gallery/corrections.csv", LINES)
     rerun(quiet=False)
     said, expected = capsys.readouterr().err, {"an0.jpg": None, "fo0.jpg": "New Person", "fo1.jpg": "Ann Lee"}
-    assert "21 from an earlier run" in said and "corrections.csv: no face is at 1, 1 in fo2.jpg" in said
+    assert "25 from an earlier run" in said and "corrections.csv: no face is at 1, 1 in fo2.jpg" in said
     assert names_in("faces") == {row["image_id"]: row["faces"][0]["name"] for row in before} | expected
     Path("gallery/corrections.csv").unlink()
     assert names_in(rerun().location) == {row["image_id"]: row["faces"][0]["name"] for row in before}
@@ -146,14 +144,3 @@ def test_search_by_date_folder_and_any_name(event):
     for middle in quoted:
         assert ids(f'name:"Bo {middle} O\'Neil"') == bo
         assert len(ids(f'(name:"Bo {middle} O\'Neil" OR name:"Ann Lee") NOT date:2023')) == 10
-
-
-def test_a_glance_gives_the_pipelines_embedding_or_leaves_the_photo_to_it(models, lfw_photos):
-    pipeline, answered = load_pipeline(models, "cpu"), 0
-    (large := io.BytesIO()).name = "a.jpg"
-    Image.open(lfw_photos[0]).resize((2000, 2000)).save(large)
-    for data in [large.getvalue(), *(path.read_bytes() for path in lfw_photos[::60])]:
-        if glanced := glance(data):
-            faces, answered = pipeline([data], Search()), answered + 1
-            assert max(faces.identities.embeddings.numpy() @ glanced[0]) > (0.93 if data == large.getvalue() else 0.99)
-    assert answered >= 15 and glance(b"no photo") is None

@@ -130,7 +130,41 @@ def test_the_order_of_the_output():
     assert streamed("cat", reducers=0) == b"b\tx\n\nc\na\t\n"
     assert streamed("cat", "cut -f1 | sort -r") == b"c\nb\na\n\n"
     assert [row["key"] for row in cat("out.txt")] == ["c", "b", "a", ""]
-    assert streamed("true", "wc -l | tr -d ' '") == b"0\n"
+
+
+def test_a_reducer_that_gets_no_input_prints_nothing():
+    assert streamed("cat", "wc -l | tr -d ' '", reducers=4) == b"1\n"
+
+
+@pytest.mark.parametrize("reducers", [0, 1])
+def test_the_separator_becomes_a_tab_without_a_reducer_too(reducers):
+    assert streamed("echo a,1,2", separator=",", reducers=reducers) == b"a\t1,2\n"
+
+
+@pytest.mark.parametrize(
+    "mapper", ['awk "{print $2}"', 'awk "{print $0}" | sort', 'awk "{print $NF}"', r"sed s/\t/,/", "cut -d; -f1"]
+)
+def test_what_a_shell_would_change_stops_with_the_cause(mapper):
+    with pytest.raises(FacereduceError, match="Hadoop has none"):
+        streamed(mapper)
+
+
+@pytest.mark.parametrize("mapper", ["awk '{print $1}'", r'awk "{print \$1}"', r"cut -d$'\t' -f1", "f() { $1; }; f cat"])
+def test_what_was_written_for_a_shell_runs(mapper):
+    assert streamed(mapper) == b"x\n"
+
+
+@pytest.mark.parametrize("ending", ["", "; true", " && true"])
+def test_a_crash_anywhere_in_a_pipeline_fails_it(ending):
+    with pytest.raises(FacereduceError, match="exited with status"):
+        streamed(f"(seq 500000; exit 3) | sort | head -1{ending}")
+
+
+def test_a_task_has_its_number_its_ids_and_a_temporary_folder():
+    mapper = "touch $TMPDIR/$mapreduce_task_id; echo $mapreduce_task_partition $(ls $TMPDIR) ${mapred_task_id%_*}"
+    assert streamed(mapper, inputs=["one.txt", "customers.tsv"], split_size=9999).decode().splitlines() == [
+        f"{n} task_0_0001_m_00000{n} attempt_0_0001_m_00000{n}" for n in range(2)
+    ]
 
 
 def test_bytes_that_are_not_utf8_pass_through_two_jobs():

@@ -15,7 +15,7 @@ from facereduce.jobs.faces import Faces
 from facereduce.jobs.faces.group import Group
 from facereduce.jobs.faces.match import Match
 from facereduce.models.compute.sample_crops import sample_crops
-from facereduce.models.pipeline.catalogue import Wanted
+from facereduce.models.pipeline.catalogue import ModelChoice
 
 
 def build(path, shape=("N", 3, 112, 112), activation="PRelu", flat=True):
@@ -45,7 +45,7 @@ def build(path, shape=("N", 3, 112, 112), activation="PRelu", flat=True):
 
 
 def network_of(path, backend):
-    return Wanted(embedder=path).models(embeds=True).embedder.load(backend)
+    return ModelChoice(embedder=path).models(embeds=True).embedder.load(backend)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

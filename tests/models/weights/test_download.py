@@ -16,6 +16,7 @@ from facereduce import FacereduceError
 from facereduce.jobs.faces.model_list import list_models
 from facereduce.models.core.errors import ModelError
 from facereduce.models.detectors.yunet import YuNet
+from facereduce.models.weights import download
 from facereduce.models.weights.files import PublishedFile
 
 BODY = bytes(range(256)) * 2000
@@ -53,6 +54,12 @@ def test_a_file_is_fetched_once_with_progress_and_again_if_it_is_damaged(server,
     assert server.starts == [0] and "512.0/512.0 kB" in capsys.readouterr().err
     server.file.path.write_bytes(BODY[:-1])
     assert server.file.checked_path().read_bytes() == BODY and "is damaged" in capsys.readouterr().err
+
+
+def test_a_mirror_stands_in_for_hugging_face(server, monkeypatch):
+    monkeypatch.setattr(download, "HUGGING_FACE", hub := f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}/")
+    assert replace(server.file, urls=(f"{hub}/model.onnx",)).checked_path().read_bytes() == BODY
 
 
 @pytest.mark.parametrize(("takes_ranges", "starts"), [(True, [0, 1000, 3000, 6000]), (False, [0] * 4)])

@@ -1,0 +1,103 @@
+"""Replacing a result by the next, so that a kill at any moment costs neither.
+
+All the new files are whole in staging, and every check has passed, before the intent is recorded. Carrying it out can
+be repeated, and whoever next takes the output's lock does so first. Our readers follow the manifest, whose parts are
+there throughout. Other tools go by `_SUCCESS`, which is absent while old and new parts lie side by side.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.output.files import OutputFile, should_replace
+from facereduce.cluster.output.layout import JOBS_FILE, Workspace, read_record, write_record
+from facereduce.cluster.storage.location import Location, for_each
+
+Published = dict[str, OutputFile]  # by name
+Seen = list[int] | None  # the size and time of what is at a path. It is left alone if that has changed since.
+
+
+def publish(
+    workspace: Workspace,
+    earlier: Published,
+    files: Sequence[OutputFile],
+    manifest: dict[str, Any] | None,
+    success: bool,
+    overwrite: bool = False,
+) -> None:
+    """`files` are all those of the new result, in staging or kept from the `earlier` one."""
+    for name, count in Counter(file.name for file in files).most_common(1):
+        if count > 1:
+            raise FacereduceError(f"{count} records would each write {workspace.home(name)}.")
+    times = {entry.name: entry.modified for entry in workspace.staging.files()}
+    now, moves, deletions = {}, [], []
+
+    def plan_move(file: OutputFile) -> None:
+        if (published := earlier.get(file.name)) and published.staged == file.staged:
+            now[file.name] = published
+            return
+        found = (target := workspace.home(file.name)).stat()
+        if not found or not found.size or should_replace(target, found, file, published, overwrite):
+            moves.append((file.staged, file.name, _seen(target)))
+        now[file.name] = file._replace(modified=times.get(workspace.staged(file.staged).name))
+
+    def plan_deletion(file: OutputFile) -> None:
+        found = (target := workspace.home(file.name)).stat()
+        if found and not file.is_shared and (not file.name.startswith(JOBS_FILE) or file.is_at(target, found)):
+            deletions.append((file.name, [found.size, found.modified]))
+
+    for_each(workspace.folder, plan_move, files)
+    for_each(workspace.folder, plan_deletion, (file for name, file in earlier.items() if name not in now))
+    intent = {"moves": moves, "deletions": deletions, "files": list(now.values()), "manifest": manifest}
+    write_record(workspace.intent, intent | {"success": success})
+    try:
+        carry_out_intent(workspace)
+    except KeyboardInterrupt:  # what is left takes moments
+        carry_out_intent(workspace)
+        raise
+
+
+def carry_out_intent(workspace: Workspace) -> None:
+    if not (intent := read_record(workspace.intent)):
+        return
+    # A folder of files has its own `_SUCCESS`, beside that of its rows.
+    markers = [workspace.success, *filter(None, [workspace.files_folder and workspace.files_folder / "_SUCCESS"])]
+    if intent["moves"] or intent["deletions"] or not intent["success"]:
+        for marker in markers:
+            marker.delete()
+    for_each(workspace.folder, lambda move: _move(workspace, *move), intent["moves"])
+    for folder in {workspace.home(name).parent for _, name, _ in intent["moves"]}:
+        folder.sync()
+    write_record(workspace.published_record, {"files": intent["files"]})
+    if intent["manifest"]:  # an unfinished output that is being edited has none
+        write_record(workspace.manifest, intent["manifest"])
+    for_each(workspace.folder, lambda deletion: _delete(workspace, *deletion), intent["deletions"])
+    for marker in markers if intent["success"] else ():
+        marker.write(b"")
+    workspace.intent.delete()
+
+
+def _seen(location: Location) -> Seen:
+    """A move that was cut short may have emptied its target, on Azure."""
+    return [found.size, found.modified] if (found := location.stat()) and found.size else None
+
+
+def _move(workspace: Workspace, staged_name: str, name: str, seen: Seen) -> None:
+    staged, target = workspace.staged(staged_name), workspace.home(name)
+    target.parent.make_folder()
+    if (found := _seen(target)) in (seen, None):
+        with suppress(FileNotFoundError):  # it was moved before a kill
+            if found and name.startswith(JOBS_FILE) and not target.root:
+                os.chmod(staged.path, os.stat(target.path).st_mode)
+            staged.move(target)
+
+
+def _delete(workspace: Workspace, name: str, seen: Seen) -> None:
+    if _seen(workspace.home(name)) in (seen, None):
+        workspace.home(name).delete()
+    with suppress(OSError):  # the folder holds more
+        while not workspace.folder.root and (name := os.path.dirname(name)).startswith(JOBS_FILE):
+            os.rmdir(workspace.home(name).path)

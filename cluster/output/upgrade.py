@@ -1,0 +1,53 @@
+"""Reading the records of formats 1 and 2. Their runs are not resumed, but their rows may serve as scans."""
+
+from typing import Any
+
+from facereduce.cluster.core.errors import LostFile
+from facereduce.cluster.output.commit import Commit
+from facereduce.cluster.output.files import OutputFile
+from facereduce.cluster.output.layout import ATTEMPT_FILE, ERRORS, JOBS_FILE, MERGED, SKIPPED, Workspace, read_record
+from facereduce.cluster.output.result import StoredFile
+
+GENERATION = PHASE = "upgraded"
+
+
+def run_record(workspace: Workspace, run: dict[str, Any]) -> dict[str, Any]:
+    unsaid = {"sources": [], "versions": [{"facereduce": "0.1.0"}], "limit": None}
+    upgraded = {"generation": GENERATION, "is_upgraded": True, "has_results": bool(_commits(workspace))}
+    return unsaid | run | upgraded | {"revision": None}
+
+
+def published_files(workspace: Workspace, run: dict[str, Any]) -> list[OutputFile]:
+    """Those formats put a file in place as soon as its task had won."""
+    if manifest := read_record(workspace.manifest):
+        sizes = manifest["parts"]
+    else:
+        ours = (entry for entry in workspace.folder.files(recursive=False) if entry.name not in run.get("foreign", ()))
+        sizes = {entry.name: entry.size for entry in ours if run and ATTEMPT_FILE.fullmatch(entry.name)}
+    files = [OutputFile(name, name, size) for name, size in sizes.items()]
+    files += [OutputFile(name, name, 0) for name in (ERRORS, SKIPPED) if run]
+    for entry in _commits(workspace):
+        files += [OutputFile(JOBS_FILE + path, *rest) for path, *rest in entry.get("written", ())]
+        if entry["phase"] == "merge":
+            files.append(OutputFile(MERGED, MERGED, max(entry["files"].values())))
+    return files + [OutputFile(MERGED, MERGED, **run["merged"])] if "merged" in run else files
+
+
+def commit(workspace: Workspace, entry: dict[str, Any]) -> Commit:
+    old = Commit(PHASE, entry["basis"], files=entry["files"])
+    part, listing = old.file("part"), old.file("listing")
+    upgraded = Commit(PHASE, old.made_from, files={part: old.files[part]} if part else {}, seconds=entry["seconds"])
+    if part and listing:  # which has a note beside each photo that had corrections
+        try:
+            listed = StoredFile(workspace.home(listing), old.files[listing]).read().select(["id", "note"]).drop_null()
+            ids = set(listed["id"].to_pylist())
+            rows = StoredFile(workspace.home(part), old.files[part]).read().to_pylist() if ids else []
+        except LostFile:
+            return Commit(PHASE, old.made_from)
+        upgraded.corrected = [row["digest"] for row in rows if row["image_id"] in ids and row.get("digest")]
+    return upgraded
+
+
+def _commits(workspace: Workspace) -> list[dict[str, Any]]:
+    logs = (read_record(workspace.commit_logs / entry.name) or {} for entry in sorted(workspace.commit_logs.files()))
+    return [entry for log in logs if "generation" not in log for entry in log.get("commits", ())]

@@ -1,0 +1,109 @@
+"""The map of records that were listed: it gives them their ids, passes over copies, and joins their scans to them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from facereduce.cluster.formats.format import Piece, batched, content_digest
+from facereduce.cluster.formats.photos.reader import SCHEMA
+from facereduce.cluster.formats.schemas import concatenated
+from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.job.extended_job import ScanJob
+from facereduce.cluster.output.commit import Commit
+from facereduce.cluster.output.result import StoredFile
+from facereduce.cluster.tasks.attempt import Attempt
+from facereduce.cluster.tasks.listing import Label, Labels, Places, with_pieces
+from facereduce.cluster.tasks.mapping import MapTask
+
+_UNREAD = pa.schema([SCHEMA.field("key"), SCHEMA.field("source"), ("digest", pa.string())])
+
+
+class ScanFailure(NamedTuple):
+    reason: str
+    traceback: str | None
+    try_again: bool
+
+
+_CHANGED = ScanFailure("it changed while the run was reading it", None, try_again=True)
+
+
+@dataclass(kw_only=True)
+class LabelledMapTask(MapTask):
+    listing: StoredFile
+    labels: Labels
+    scans: Sequence[StoredFile] = ()  # that hold its contents; of two rows for one digest, the first counts
+    failures: Mapping[str, ScanFailure] = field(default_factory=dict)  # by digest
+    needs_setup: bool = True
+
+    def run(self, attempt: Attempt) -> None:
+        self._places, self._scanned = Places(), None
+        if isinstance(job := attempt.job, ScanJob) and self.scans:
+            digests, columns = self.listing.read(["digest"])["digest"].drop_null(), ["digest", *job.scan_columns]
+            tables = (file.read(columns).select(columns) for file in self.scans)
+            self._scanned = concatenated([table.filter(pc.is_in(table["digest"], digests)) for table in tables])
+            if not job.rows_hold_scans:
+                attempt.write_rows([self._scans_of(digests.unique())], "scan")
+                del attempt.tally.counters["records_out"]
+        super().run(attempt)
+
+    def batches(self, attempt: Attempt, pieces: list[Piece]) -> Iterator[pa.Table]:
+        job, tally = attempt.job, attempt.tally
+        is_read = "value" in job.input_columns or not isinstance(job, ScanJob)
+        for batch in super().batches(attempt, pieces) if is_read else self._as_listed(tally):
+            batch = self._labelled(batch, tally) if self.labels else batch
+            yield self._with_scans(batch, tally) if isinstance(job, ScanJob) else batch
+        self._label_unread(tally)
+
+    def commit_for(self, made: Commit) -> Commit:
+        return replace(made, bases=self.split.bases)
+
+    def _as_listed(self, tally: Tally) -> Iterator[pa.Table]:
+        def readable() -> Iterator[tuple[str, str, str | None]]:
+            for listed, piece in with_pieces(self.listing, self.split):
+                source = str(piece.file.location)
+                if listed.skipped:
+                    tally.skip(listed.key, listed.skipped, source)
+                elif listed.error:
+                    tally.reject_unread(listed.key, listed.error, source)
+                else:
+                    tally.counters["records_in"] += 1
+                    yield listed.key, source, listed.digest
+
+        return batched(readable(), _UNREAD, 1 << 20)
+
+    def _label(self, source: str, key: str) -> Label:
+        return self.labels.get(self._places.next(source, key)) or Label(key)
+
+    def _label_unread(self, tally: Tally) -> None:
+        """Between batches, the only rejections at hand are the reader's."""
+        tally.rejections = [each._replace(key=self._label(each.source, each.key).id) for each in tally.rejections]
+
+    def _labelled(self, batch: pa.Table, tally: Tally) -> pa.Table:
+        self._label_unread(tally)
+        labels = list(map(self._label, batch["source"].to_pylist(), batch["key"].to_pylist()))
+        batch = batch.set_column(0, "key", pa.array([label.id for label in labels], pa.string()))
+        if copies := sum(label.copy_of is not None for label in labels):
+            tally.counters.update(records_done=copies, copies_skipped=copies)
+            return batch.filter([label.copy_of is None for label in labels])
+        return batch
+
+    def _with_scans(self, batch: pa.Table, tally: Tally) -> pa.Table:
+        if "digest" not in batch.column_names:
+            digests = [content_digest(value.as_buffer()) for value in batch["value"]]
+            batch = batch.append_column("digest", pa.array(digests, pa.string()))
+        has_scan = pc.is_in(batch["digest"], pa.array([], pa.string()) if self._scanned is None else self._scanned[0])
+        for row in batch.select(["key", "source", "digest"]).filter(pc.invert(has_scan)).to_pylist():
+            failure = self.failures.get(row["digest"], _CHANGED)
+            tally.reject(row["key"], failure.reason, row["source"], failure.traceback)
+            tally.try_again |= failure.try_again
+        if len(batch := batch.filter(has_scan)):
+            scans = self._scans_of(batch["digest"]).drop_columns("digest")
+            return pa.table(batch.columns + scans.columns, schema=pa.schema([*batch.schema, *scans.schema]))
+        return batch
+
+    def _scans_of(self, digests: pa.Array) -> pa.Table:
+        assert self._scanned is not None
+        return self._scanned.take(pc.index_in(digests, self._scanned["digest"]).drop_null())
