@@ -7,7 +7,7 @@ ifeq ($(shell uname -sm)$(shell command -v nvidia-smi),Linux aarch64)
 TORCH := torch==2.9.1 torchvision==0.24.1
 endif
 
-.PHONY: demo test lint install
+.PHONY: demo test test-floors lint install
 
 demo: $(VENV)/.installed
 	$(BIN)/facereduce pack models/samples -o out/shards --overwrite
@@ -17,6 +17,12 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest $(ARGS)
+
+# Every command, on the lowest versions that pyproject.toml allows, but for torch, whose builds take gigabytes.
+test-floors: $(VENV)/.installed-test
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/floors \
+		$$(sed -nE '/^dependencies/,/^]/ s/^ *"([a-z0-9-]+)>=([0-9.]+)".*/\1==\2.*/p' pyproject.toml | grep -v '^torch=')
+	PYTHONPATH=$(abspath $(VENV))/floors $(BIN)/python -m pytest tests/test_paths.py
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

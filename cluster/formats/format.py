@@ -146,7 +146,7 @@ class Format(ABC):
             raise FacereduceError("\n".join(tally.damage))
 
 
-def content_digest(data: bytes) -> str:
+def photo_digest(data: bytes) -> str:
     return sha256(data).hexdigest()[:32]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facereduce.cluster.formats.format import Piece, batched, content_digest
+from facereduce.cluster.formats.format import Piece, batched, photo_digest
 from facereduce.cluster.formats.photos.reader import SCHEMA
 from facereduce.cluster.formats.schemas import concatenated
 from facereduce.cluster.formats.tally import Tally
@@ -92,7 +92,7 @@ class LabelledMapTask(MapTask):
 
     def _with_scans(self, batch: pa.Table, tally: Tally) -> pa.Table:
         if "digest" not in batch.column_names:
-            digests = [content_digest(value.as_buffer()) for value in batch["value"]]
+            digests = [photo_digest(value.as_buffer()) for value in batch["value"]]
             batch = batch.append_column("digest", pa.array(digests, pa.string()))
         has_scan = pc.is_in(batch["digest"], pa.array([], pa.string()) if self._scanned is None else self._scanned[0])
         for row in batch.select(["key", "source", "digest"]).filter(pc.invert(has_scan)).to_pylist():

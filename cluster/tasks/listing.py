@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from facereduce.cluster.formats.format import Format, Piece, batched, content_digest
+from facereduce.cluster.formats.format import Format, Piece, batched, photo_digest
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.writers import Parquet
 from facereduce.cluster.inputs.limit import batches_of
@@ -79,7 +79,7 @@ class Lister:
         for batch in batches_of(self._format, [piece], self._tally):
             self._add_others(stamp)
             for key, value in zip(batch["key"].to_pylist(), batch["value"], strict=True):
-                self.rows.append(Listed(stamp, key, digest := content_digest(value.as_buffer())))
+                self.rows.append(Listed(stamp, key, digest := photo_digest(value.as_buffer())))
                 yield digest, value
         self._add_others(stamp)
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from facereduce import FacereduceError, Job, Photos, Records, Result, run
 from facereduce.jobs.duplicates.link import components
 from facereduce.models.images import detail_match, thumbnail_match
-from facereduce.toolkit import InputFile, Location, Output, Parquet, Sources, content_digest, list_inputs, step_output
+from facereduce.toolkit import InputFile, Location, Output, Parquet, Sources, list_inputs, photo_digest, step_output
 
 MOST_COMPARED = 3  # of the likest pictures, for each photo
 SCHEMA = pa.schema(dict.fromkeys(["digest", "copy", "cluster"], pa.string()), {"facereduce": json.dumps({"format": 2})})
@@ -102,7 +102,7 @@ class CompareClosely(Job):
         return {}  # its output is never used twice
 
     def map(self, image_id: str, data: bytes) -> Iterable[tuple[str, tuple[Any, ...]]]:
-        if cluster := self.clusters.get(digest := content_digest(data)):
+        if cluster := self.clusters.get(digest := photo_digest(data)):
             yield cluster, (digest, *thumbnail_match.sketches(data), data)
 
     def reduce(self, cluster: str, photos: Iterator[tuple[Any, ...]]) -> Iterable[tuple[str, str]]:

@@ -6,7 +6,7 @@ import pyarrow as pa
 from facereduce import Photos
 from facereduce.models.core.errors import BadPhoto
 from facereduce.models.images import thumbnail_match
-from facereduce.toolkit import Rejection, ScanJob, content_digest
+from facereduce.toolkit import Rejection, ScanJob, photo_digest
 
 TEXTS = dict.fromkeys(["image_id", "source", "error"], pa.string())
 NUMBERS = dict.fromkeys(["width", "height", "bytes"], pa.int64())
@@ -41,7 +41,7 @@ class SignPhotos(ScanJob):
     def rejected_rows(self, rejections: list[Rejection]) -> pa.Table:
         """A photo that cannot be read is nobody's copy."""
         rows = [
-            {"image_id": key, "source": path, "error": reason, "digest": content_digest(f"{path}\0{key}".encode())}
+            {"image_id": key, "source": path, "error": reason, "digest": photo_digest(f"{path}\0{key}".encode())}
             for key, path, reason, _ in rejections
         ]
         return pa.Table.from_pylist(rows, SIGNED)

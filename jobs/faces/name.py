@@ -19,7 +19,7 @@ from facereduce.jobs.results.forgotten import Forgotten
 from facereduce.jobs.results.names import mentions, whole_name
 from facereduce.models.people.gallery import Gallery
 from facereduce.models.pipeline.catalogue import Path
-from facereduce.toolkit import InputFile, Kind, Location, Workers, content_digest, is_photo, sniff
+from facereduce.toolkit import InputFile, Kind, Location, Workers, is_photo, photo_digest, sniff
 
 MOST_PRINTED, MOST_RECORDED = 10, 200  # of a gallery's warnings
 GALLERY_CACHE, GALLERY_WARNINGS = "gallery.rows", "gallery.txt"  # in an output's `_facereduce`
@@ -179,5 +179,5 @@ def _digest(file: InputFile) -> _Digests:
         if not file.problem:
             data = file.read()
             holds_photos = is_photo(file.name, data) or sniff(file) is not Kind.OTHER
-            return _Digests(hashlib.sha256(file.id.encode() + data).digest(), content_digest(data), holds_photos)
+            return _Digests(hashlib.sha256(file.id.encode() + data).digest(), photo_digest(data), holds_photos)
     return _Digests(b"", "", holds_photos=True)  # it is left out, with a warning

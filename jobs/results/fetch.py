@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from facereduce import FacereduceError, Photos
 from facereduce.models.core.errors import BadPhoto
 from facereduce.models.images.decode import Photo
-from facereduce.toolkit import InputFile, Kind, Location, Piece, Tally, content_digest, numbered, sniff, unprintable
+from facereduce.toolkit import InputFile, Kind, Location, Piece, Tally, numbered, photo_digest, sniff, unprintable
 
 CHANGED = "the photo has changed since the run"
 
@@ -72,7 +72,7 @@ def _found_in(file: InputFile, wanted: dict[int, Original]) -> Iterator[tuple[in
     for key, data in _photos_in(file._replace(wanted=frozenset(by_key))):
         repeats[key] += 1
         places = [place for place in by_key.get("" if is_loose else key.lstrip("/"), ()) if place in wanted]
-        digest = content_digest(data) if places else None
+        digest = photo_digest(data) if places else None
         for place in places:
             if not wanted[place].digest:
                 unproven[place].append((numbered(key, repeats[key]), data))

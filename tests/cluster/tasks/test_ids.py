@@ -15,7 +15,7 @@ from facereduce.cluster.formats.photos.ids import Claimant, distinct_ids
 from facereduce.jobs.export.pack import Pack
 from facereduce.jobs.results.fetch import Original
 from facereduce.jobs.results.thumbnails import Picture, cut_pictures
-from facereduce.toolkit import content_digest
+from facereduce.toolkit import photo_digest
 
 
 def sizes(result):
@@ -93,7 +93,7 @@ def test_the_picture_of_a_renamed_photo_is_its_own(tmp_path):
     write(tmp_path / "in/b.zip", zip_of({"x.png": square(160)}))
     write(tmp_path / "in/x.png", square(210))
     rows = list(run(Sizes(), tmp_path / "in", tmp_path / "out", **HERE).rows())
-    digests = [content_digest(square(grey)) for grey in (10, 60, 110, 160, 210)]
+    digests = [photo_digest(square(grey)) for grey in (10, 60, 110, 160, 210)]
     jpegs = cut_pictures(
         [(Original(row["source"], row["id"], each), Picture(20)) for row, each in zip(rows, digests, strict=True)]
     )
