@@ -16,7 +16,8 @@ LEAST_COSINE = 0.993
 def sample_crops(count: int, side: int, seed: int) -> Tensor:
     """Seeded variations in pose, light and sharpness of the two bundled portraits, as uint8 [count, side, side, 3]."""
     random = np.random.default_rng(seed)
-    portraits = [(Image.open(str(files(__package__) / "samples" / name)), box) for name, box in SAMPLE_FACES.items()]
+    samples = files("facereduce.models") / "samples"
+    portraits = [(Image.open(str(samples / name)), box) for name, box in SAMPLE_FACES.items()]
     crops = []
     for number in range(count):
         portrait, face = portraits[number % len(portraits)]
