@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from facereduce import Records, Result, Rows
-from facereduce.toolkit import Location, list_inputs, rows_of
+from facereduce.jobs.duplicates.skip import duplicates_at
+from facereduce.toolkit import Location, StoredOutput, list_inputs, rows_of
 
 
 def rows_at(path: str) -> Iterator[dict[str, Any]]:
     location = Location.parse(path)
-    is_typed_file = location.suffix in (".seq", ".parquet", ".jsonl")
-    result = (
-        Result(location) if (Result.exists(location) or Result.holds_files(location)) and not is_typed_file else None
-    )
+    output = StoredOutput.at(location) if Result.exists(location) or Result.holds_files(location) else None
+    if output and output.job == "PickCopies":
+        duplicates_at(path)  # which refuses stale verdicts, since people delete by them
+    result = Result(location) if output and location.suffix not in (".seq", ".parquet", ".jsonl") else None
     if result and (location.stat() or not result.holds_shards):
         if result.job == "BuildIndex":
             from facereduce.jobs.index.search import Index

@@ -168,7 +168,8 @@ def rows_in(output):
 
     result = Result(output)
     lists = (sorted(map(repr, each)) for each in (result.errors(), result.skipped()))
-    return sorted(map(exact, cat(output))), *lists, dict(+result.counters)
+    is_refused = result.is_behind and result.job == "PickCopies"  # by `cat`
+    return sorted(map(exact, result.rows() if is_refused else cat(output))), *lists, dict(+result.counters)
 
 
 def files_in(output):

@@ -77,6 +77,12 @@ def test_the_engine_and_the_models_know_nothing_of_each_other(folder, banned):
     assert not [path for path in (ROOT / folder).rglob("*.py") if re.search(banned, path.read_text())]
 
 
+def test_of_the_engine_only_the_formats_know_of_photos():
+    graph = imports_by_module()
+    users = {module for module, names in graph.items() if any(".formats.photos" in name for name in names)}
+    assert {module.split(".")[2] for module in users if ".cluster." in module} == {"formats"}
+
+
 def test_the_built_in_jobs_use_only_the_documented_surface():
     used = {name for module, names in imports_by_module().items() if ".jobs" in module for name in names}
     assert {name for name in used if not re.match(r"facereduce\.(jobs|models)", name)} == {

@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.formats.tally import Tally
+from facereduce.cluster.formats.values import SOURCE
 from facereduce.cluster.storage.location import Entry, Location, printable
 
 BATCH_BYTES = 4 << 20
 HEAD_BYTES = 512  # enough to tell what a file is
 SMALL_REMOTE_BYTES = 8 << 20  # such a file is fetched in one request
+WITH_IDS = pa.schema([("key", pa.string()), ("value", pa.binary()), pa.field("source", pa.string(), metadata=SOURCE)])
 
 
 class InputFile(NamedTuple):
@@ -109,10 +111,11 @@ class Copies(Protocol):
 
 
 class Format(ABC):
-    # Its tables are `key`, `value` and `source`. They are listed first, so that keys which clash get distinct ids.
+    # Its tables are then `WITH_IDS`. They are listed first, so that keys which clash get distinct ids.
     has_ids = False
     copies: Copies | None = None
     record_name = "records"
+    batch_bytes = BATCH_BYTES
 
     def skips(self, name: str) -> bool:
         """Whether a file or folder with this name is passed over in a listing. Hadoop's rule by default."""

@@ -14,9 +14,8 @@ from facereduce.cluster.core.errors import BadRecord, FacereduceError
 from facereduce.cluster.formats import containers
 from facereduce.cluster.formats.archives import Member, members_of
 from facereduce.cluster.formats.containers import Kind
-from facereduce.cluster.formats.format import HEAD_BYTES, Format, InputFile, Piece, batched
+from facereduce.cluster.formats.format import HEAD_BYTES, WITH_IDS, Format, InputFile, Piece, batched
 from facereduce.cluster.formats.photos.kinds import is_photo
-from facereduce.cluster.formats.photos.reader import SCHEMA as PHOTO_COLUMNS
 from facereduce.cluster.formats.photos.reader import Photos, photo_in
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.text import lines
@@ -54,7 +53,7 @@ class Records(Format):
             if are_files:
                 yield from super().batches(found, tally)
             else:
-                yield from batched(found, PHOTO_COLUMNS)
+                yield from batched(found, WITH_IDS)
 
     def unpacked(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[Any]:
         """The pieces, with an archive's files in its place. Each lasts until the next. A photo there is a row."""

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from facereduce.cluster.formats.format import Copies
-from facereduce.cluster.formats.photos.ids import Claimant, distinct_ids, origin_of
+from facereduce.cluster.formats.ids import Claimant, distinct_ids, origin_of
 from facereduce.cluster.formats.tally import Skipped
 from facereduce.cluster.output.result import StoredFile
 from facereduce.cluster.shuffle.file import hash_partitions

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facereduce.cluster.formats.format import Piece, batched, photo_digest
-from facereduce.cluster.formats.photos.reader import SCHEMA
+from facereduce.cluster.formats.format import WITH_IDS, Piece, batched, photo_digest
 from facereduce.cluster.formats.schemas import concatenated
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.job.extended_job import ScanJob
@@ -18,7 +17,7 @@ from facereduce.cluster.tasks.attempt import Attempt
 from facereduce.cluster.tasks.listing import Label, Labels, Places, with_pieces
 from facereduce.cluster.tasks.mapping import MapTask
 
-_UNREAD = pa.schema([SCHEMA.field("key"), SCHEMA.field("source"), ("digest", pa.string())])
+_UNREAD = pa.schema([WITH_IDS.field("key"), WITH_IDS.field("source"), ("digest", pa.string())])
 
 
 class ScanFailure(NamedTuple):

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from facereduce.cluster.core.errors import FacereduceError
-from facereduce.cluster.formats.format import batched
-from facereduce.cluster.formats.photos.reader import BATCH_BYTES, SCHEMA
+from facereduce.cluster.formats.format import WITH_IDS, batched
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.result import StoredFile
 from facereduce.cluster.shuffle.grouping import as_table
@@ -69,7 +68,7 @@ def _contents(task: MapTask, lister: Lister, stamps: set[str]) -> Iterator[tuple
 
 def _scan(task: MapTask, attempt: Attempt, contents: Iterable[tuple[str, bytes, str]]) -> None:
     def batches() -> Iterator[pa.Table]:
-        for batch in batched(contents, SCHEMA, getattr(attempt.job.input_format, "batch_bytes", BATCH_BYTES)):
+        for batch in batched(contents, WITH_IDS, attempt.job.input_format.batch_bytes):
             attempt.tally.counters["records_in"] += len(batch)
             yield batch
 

@@ -4,7 +4,7 @@ from facereduce.cluster.core.errors import TaskFailed, UsersFileError
 from facereduce.cluster.core.options import Options
 from facereduce.cluster.formats.containers import Kind, sniff
 from facereduce.cluster.formats.format import Format, InputFile, Piece, batched, photo_digest
-from facereduce.cluster.formats.photos.ids import numbered
+from facereduce.cluster.formats.ids import numbered
 from facereduce.cluster.formats.photos.kinds import RAW_SUFFIX, is_photo
 from facereduce.cluster.formats.tally import Rejection, Tally
 from facereduce.cluster.formats.text.dialect import Dialect, comparable_name

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from facereduce.cluster.formats.hadoop.writables import TEXT, Writable, read_vin
 MAX_BYTES = 512 << 20  # of a record or a block's buffer, compressed or not
 SYNC_INTERVAL = 102_400
 BLOCK_BYTES = 1_000_000
+SHARD_NAME = re.compile(r"part(-[mr])?-\d+")
 _ESCAPE = b"\xff\xff\xff\xff"
 
 

@@ -1,6 +1,5 @@
 """Photos from folders, SequenceFiles, tars, zips and Parquet."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
@@ -9,19 +8,15 @@ from facereduce.cluster.core.errors import BadRecord
 from facereduce.cluster.formats import containers
 from facereduce.cluster.formats.archives import Member, members_of
 from facereduce.cluster.formats.containers import Kind
-from facereduce.cluster.formats.format import HEAD_BYTES, Format, InputFile, Piece, batched
-from facereduce.cluster.formats.hadoop.sequencefile import MAX_BYTES
+from facereduce.cluster.formats.format import HEAD_BYTES, WITH_IDS, Format, InputFile, Piece, batched
+from facereduce.cluster.formats.hadoop.sequencefile import MAX_BYTES, SHARD_NAME
 from facereduce.cluster.formats.links import once_each
 from facereduce.cluster.formats.photos.kinds import TOO_LARGE, is_clutter, is_photo
 from facereduce.cluster.formats.photos.parquet import table_cuts, table_photos
 from facereduce.cluster.formats.photos.shards import shard_photos, shard_unwrapper
 from facereduce.cluster.formats.tally import Tally
-from facereduce.cluster.formats.values import SOURCE
 
-SCHEMA = pa.schema([("key", pa.string()), ("value", pa.binary()), pa.field("source", pa.string(), metadata=SOURCE)])
-BATCH_BYTES = 16 << 20
 NOT_A_PHOTO = "it is not a photo"
-SHARD_NAME = re.compile(r"part(-[mr])?-\d+")
 
 
 class Photos(Format):
@@ -30,7 +25,7 @@ class Photos(Format):
     has_ids = True
     record_name = "photos"
 
-    def __init__(self, batch_bytes: int = BATCH_BYTES) -> None:
+    def __init__(self, batch_bytes: int = 16 << 20) -> None:
         self.batch_bytes = batch_bytes
 
     def skips(self, name: str) -> bool:
@@ -54,7 +49,7 @@ class Photos(Format):
 
     def batches(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[pa.Table]:
         """A batch spans files, since most hold one photo."""
-        return batched((row for piece in pieces for row in self._rows(piece, tally)), SCHEMA, self.batch_bytes)
+        return batched((row for piece in pieces for row in self._rows(piece, tally)), WITH_IDS, self.batch_bytes)
 
     def keys(self, piece: Piece, tally: Tally) -> Iterator[str]:
         if is_photo(piece.file.name, b""):

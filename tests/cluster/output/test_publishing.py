@@ -72,7 +72,7 @@ def test_a_kill_at_any_moment_leaves_no_file_unrecorded():
     assert 20 < moment < 199
 
 
-@pytest.mark.parametrize("output", ["out", "out.csv"])
+@pytest.mark.parametrize("output", ["out", "out.csv", "out.parquet"])
 def test_the_verdicts_of_an_unfinished_dedup_images_are_refused(output):
     for name in "a", "b", "c":
         write(f"in/{name}.jpg", JPEG)
@@ -81,9 +81,10 @@ def test_the_verdicts_of_an_unfinished_dedup_images_are_refused(output):
     write("in/cut.seq", b"SEQ\x06")
     with pytest.raises(FacereduceError, match="(?s)damaged.*earlier result is kept"):
         dedup_images("in", output, **HERE)
-    assert cat(output) == rows
-    with pytest.raises(FacereduceError, match="may have gone"):
-        WithoutCopies(output)
+    assert list(Result(output).rows()) == rows
+    for reader in cat, WithoutCopies:
+        with pytest.raises(FacereduceError, match="may have gone"):
+            reader(output)
     os.remove("in/cut.seq")
     dedup_images("in", output, **HERE)
     assert list(dict(run(Pack(photos=WithoutCopies(output)), "in", "kept", **HERE))) == ["b.jpg"]

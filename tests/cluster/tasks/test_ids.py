@@ -11,7 +11,7 @@ from PIL import Image
 from support import HERE, SAMPLES, cat, facereduce, write
 
 from facereduce import FacereduceError, Job, Photos, Result, run
-from facereduce.cluster.formats.photos.ids import Claimant, distinct_ids
+from facereduce.cluster.formats.ids import Claimant, distinct_ids
 from facereduce.jobs.export.pack import Pack
 from facereduce.jobs.results.fetch import Original
 from facereduce.jobs.results.thumbnails import Picture, cut_pictures

@@ -1,4 +1,4 @@
-"""Ids for photos whose keys clash: each gets as much of the path that leads to it as tells it from the others."""
+"""Ids for records whose keys clash: each gets as much of the path that leads to it as tells it from the others."""
 
 import posixpath
 from collections import Counter, defaultdict
@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from facereduce.cluster.formats.format import InputFile
-from facereduce.cluster.formats.photos.reader import SHARD_NAME
+from facereduce.cluster.formats.hadoop.sequencefile import SHARD_NAME
 
 
 class Claimant(NamedTuple):
     key: str
-    origin: str  # what the key is relative to: a folder that was given, or the file that holds the photo
+    origin: str  # what the key is relative to: a folder that was given, or the file that holds the record
 
 
 def origin_of(file: InputFile, key: str) -> str:
@@ -19,7 +19,7 @@ def origin_of(file: InputFile, key: str) -> str:
 
 
 def distinct_ids(claimants: Sequence[Claimant], are_keys: Callable[[list[str]], Sequence[bool]]) -> list[str]:
-    """In input order, and with all that share a key. `are_keys` says which texts some photo may have as its key."""
+    """In input order, and with all that share a key. `are_keys` says which texts some record may have as its key."""
     groups: dict[str, list[int]] = defaultdict(list)
     repeats: Counter[Claimant] = Counter()
     ids, present = [], set(claimants)
@@ -53,7 +53,7 @@ def numbered(key: str, count: int) -> str:
 
 
 def _prefix(origin: str, depth: int) -> str:
-    """Its last `depth` names. Past the whole path come slashes, for when another photo's key is that very path."""
+    """Its last `depth` names. Past the whole path come slashes, for when another record's key is that very path."""
     parts = origin.split("/")
     if depth == 1 and SHARD_NAME.match(parts[-1]):
         return f"{parts[-2]}/"  # a shard's own name says little, and changes when it is packed again
