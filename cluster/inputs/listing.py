@@ -86,9 +86,12 @@ def _expand(location: Location, input_format: Format) -> Iterator[InputFile]:
             say_if_behind(Workspace(location))
         yield InputFile.alone(location, entry)
     elif location.is_folder():
-        # People add and remove shards by hand, so their folder is listed. Other results follow their manifest.
+        # People add and remove shards by hand, so their folder is listed, unless old and new lie side by side.
         result = Result(location) if Result.exists(location) else None
-        yield from result.parts() if result and not result.holds_shards else _listed(location, input_format, ["*"])
+        if result and (not result.holds_shards or Workspace(location).intent.stat()):
+            yield from result.parts()
+        else:
+            yield from _listed(location, input_format, ["*"])
     elif base := _folder_above_wildcards(location):
         yield from _listed(base, input_format, location.path[len(base.path) :].strip("/").split("/"), location)
     else:

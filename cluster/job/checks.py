@@ -3,7 +3,7 @@
 import inspect
 
 from facereduce.cluster.core.errors import FacereduceError
-from facereduce.cluster.job.extended_job import ExtendedJob, SplitJob
+from facereduce.cluster.job.extended_job import ExtendedJob, ScanJob, SplitJob
 from facereduce.cluster.job.job import Job, defines
 
 # Hadoop's and mrjob's names for a hook, and ours.
@@ -26,6 +26,7 @@ _WITHOUT_COUNTERPART = {
     "mapper_cmd": "Use `facereduce stream`.",
     "combiner_cmd": "Use `facereduce stream`.",
     "reducer_cmd": "Use `facereduce stream`.",
+    "photo_notes": "Put a digest of the notes in `revision`.",
 }
 # Ignored in silence, `private_output` would leave a result open to all.
 _NOW_IN_OUTPUT = {
@@ -53,6 +54,8 @@ def refuse_mistaken_hooks(job: Job) -> None:
             raise FacereduceError(f"{kind}.{name} would be ignored. Set `output_settings = Output({setting}=...)`.")
     if not isinstance(job, SplitJob) and (_has_method(job, "map_split") or _has_method(job, "reduce_partition")):
         raise FacereduceError(f"`map_split` and `reduce_partition` are called only if {kind} derives from `SplitJob`.")
+    if isinstance(job, ScanJob) and (job.input_formats or not job.input_format.has_ids):
+        raise FacereduceError(f"{kind} would never scan. A `ScanJob` needs `input_format = Photos()`, and no other.")
     if defines(job, "secondary_key") and defines(job, "reduce_batch", "combine_batch"):
         raise FacereduceError("`secondary_key` goes with `reduce`. In `reduce_batch`, sort the table.")
 

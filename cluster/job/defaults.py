@@ -53,7 +53,10 @@ class JobDefaults:
         return rows
 
     def begin_at(self, state: Location) -> None:
-        """Runs first of all, with the output's `_facereduce`. The job's own files there outlive --overwrite."""
+        """Runs first of all, with the output's `_facereduce`. The job's own files there outlive --overwrite.
+
+        Those in its folder `cache` do not, nor an edit.
+        """
 
     def continue_from(self, about: dict[str, Any]) -> None:
         """Runs next if the output holds results that are to be kept, with what `describe_run` recorded for them."""

@@ -3,6 +3,7 @@
 import os
 import re
 import zlib
+from contextlib import suppress
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class OutputFile(NamedTuple):
         """The time spares reading a large file. It differs once the output has been copied elsewhere."""
         if found.size != self.size:
             return False
-        return found.modified == self.modified or self.crc32 is None or _crc32_of(location) == self.crc32
+        return found.modified == self.modified or self.crc32 is None or self.crc32 == (crc32_of(location) or 0)
 
 
 def should_replace(
@@ -37,7 +38,7 @@ def should_replace(
     if new.crc32 is not None and new.is_at(target, found):
         return False
     if new.is_shared:
-        if _crc32_of(target) != new.former_crc32:
+        if crc32_of(target) != new.former_crc32:
             raise FacereduceError(f"{target} was changed while the job ran. Run it again.")
         return True
     is_engines_own = not new.name.startswith((MERGED, JOBS_FILE))
@@ -70,9 +71,10 @@ def path_inside(name: str) -> str:
     return "/".join(parts) or "_"
 
 
-def _crc32_of(location: Location) -> int:
-    crc32 = 0
-    with location.open() as stream:
+def crc32_of(location: Location) -> int | None:
+    """None if the file is missing or empty."""
+    crc32 = None
+    with suppress(FileNotFoundError, NotADirectoryError), location.open() as stream:
         while chunk := stream.read(8 << 20):
-            crc32 = zlib.crc32(chunk, crc32)
+            crc32 = zlib.crc32(chunk, crc32 or 0)
     return crc32

@@ -12,6 +12,7 @@ from facereduce.cluster.storage.location import Location
 
 STATE = "_facereduce"
 WRITTEN = "written"  # the step that holds the rows of a job whose output is a folder of files
+CACHE = "cache"  # for the job's own use, in the state. It is emptied by a fresh start and by an edit.
 ERRORS = "_errors.jsonl"
 STATUS = "status.json"
 SKIPPED = "_skipped.jsonl"
@@ -29,6 +30,7 @@ class Workspace:
         self.state = state = self.folder / STATE
         self.staging = state / "staging"  # attempts write here only, so that a late one cannot add to the output
         self.commit_logs = state / "commits"
+        self.cache = state / CACHE
         self.run_record = state / "run.json"
         self.input_record = state / "inputs.json"
         self.manifest = state / "manifest.json"

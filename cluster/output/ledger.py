@@ -13,7 +13,7 @@ from typing import Any
 from facereduce.cluster.core.errors import UsersFileError
 from facereduce.cluster.output import guards, publishing, upgrade
 from facereduce.cluster.output.commit import Commit
-from facereduce.cluster.output.files import OutputFile, refuse_edited_part
+from facereduce.cluster.output.files import OutputFile, crc32_of, refuse_edited_part
 from facereduce.cluster.output.layout import (
     ATTEMPT_FILE,
     JOBS_FILE,
@@ -82,19 +82,22 @@ class Ledger:
     def begin(self, run: Run) -> None:
         """Makes it the latest, with the commits of its generation."""
         self._may_write()
-        self.workspace.staging.make_folder()
-        self.workspace.commit_logs.make_folder()
+        for folder in self.workspace.staging, self.workspace.commit_logs, self.workspace.cache:
+            folder.make_folder()
         if not self._is_stored:
             if self.manifest:
                 write_record(self.workspace.manifest, self.manifest)
             write_record(self.workspace.published_record, {"files": list(self.published.values())})
+        if run.get("revising") or not run["has_results"]:
+            for entry in self.workspace.cache.files():
+                (self.workspace.cache / entry.name).delete()
         self.load(run)
         self.record(token=os.urandom(6).hex())
 
     def load(self, run: Run) -> None:
         self.run, logs = dict(run), self.workspace.commit_logs
         for log in (read_record(logs / entry.name) or {} for entry in sorted(logs.files())):
-            if log.get("generation", upgrade.GENERATION) == run["generation"]:
+            if run["generation"].startswith(log.get("generation", upgrade.GENERATION)):  # see `upgrade.continued`
                 for entry in log.get("commits", ()):
                     commit = Commit(**entry) if "generation" in log else upgrade.commit(self.workspace, entry)
                     commit.written = list(map(OutputFile._make, commit.written))
@@ -155,7 +158,8 @@ class Ledger:
         def is_whole(file: OutputFile) -> bool:
             """A file of the job's own may have been edited, and is left so. A shared one has to be added to again."""
             if not self.is_published(file):
-                return staged.get(file.staged) == file.size
+                is_outdated = file.is_shared and file.former_crc32 != crc32_of(workspace.home(file.name))
+                return staged.get(file.staged) == file.size and not is_outdated
             return sizes.get(file.name) == file.size or (not file.is_shared and bool(sizes.get(file.name)))
 
         self.commits = [

@@ -5,10 +5,12 @@ be repeated, and whoever next takes the output's lock does so first. Our readers
 there throughout. Other tools go by `_SUCCESS`, which is absent while old and new parts lie side by side.
 """
 
+import errno
 import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 
 from facereduce.cluster.core.errors import FacereduceError
@@ -29,9 +31,7 @@ def publish(
     overwrite: bool = False,
 ) -> None:
     """`files` are all those of the new result, in staging or kept from the `earlier` one."""
-    for name, count in Counter(file.name for file in files).most_common(1):
-        if count > 1:
-            raise FacereduceError(f"{count} records would each write {workspace.home(name)}.")
+    _refuse_clashes(workspace, Counter(file.name for file in files))
     times = {entry.name: entry.modified for entry in workspace.staging.files()}
     now, moves, deletions = {}, [], []
 
@@ -45,8 +45,11 @@ def publish(
         now[file.name] = file._replace(modified=times.get(workspace.staged(file.staged).name))
 
     def plan_deletion(file: OutputFile) -> None:
-        found = (target := workspace.home(file.name)).stat()
-        if found and not file.is_shared and (not file.name.startswith(JOBS_FILE) or file.is_at(target, found)):
+        if not (found := (target := workspace.home(file.name)).stat()):
+            return
+        if file.is_shared or (file.name.startswith(JOBS_FILE) and not file.is_at(target, found)):
+            now[file.name] = file  # it is spared, and stays on record so that an edit can reach it
+        else:
             deletions.append((file.name, [found.size, found.modified]))
 
     for_each(workspace.folder, plan_move, files)
@@ -80,6 +83,16 @@ def carry_out_intent(workspace: Workspace) -> None:
     workspace.intent.delete()
 
 
+def _refuse_clashes(workspace: Workspace, counts: Counter[str]) -> None:
+    folders = set(map(os.path.dirname, counts))
+    folders |= {str(above) for folder in folders for above in PurePosixPath(folder).parents}
+    for name, count in counts.items():
+        if count > 1:
+            raise FacereduceError(f"{count} records would each write {workspace.home(name)}.")
+        if name in folders:
+            raise FacereduceError(f"{workspace.home(name)} would be both a file and a folder.")
+
+
 def _seen(location: Location) -> Seen:
     """A move that was cut short may have emptied its target, on Azure."""
     return [found.size, found.modified] if (found := location.stat()) and found.size else None
@@ -92,11 +105,17 @@ def _move(workspace: Workspace, staged_name: str, name: str, seen: Seen) -> None
         with suppress(FileNotFoundError):  # it was moved before a kill
             if found and name.startswith(JOBS_FILE) and not target.root:
                 os.chmod(staged.path, os.stat(target.path).st_mode)
-            staged.move(target)
+            try:
+                staged.move(target)
+            except OSError as error:
+                if error.errno != errno.EXDEV:  # as when another disk is mounted among the user's photos
+                    raise
+                target.write(staged.read(), private=staged.is_private())
+                staged.delete()
 
 
 def _delete(workspace: Workspace, name: str, seen: Seen) -> None:
-    if _seen(workspace.home(name)) in (seen, None):
+    if not name.startswith(JOBS_FILE) or _seen(workspace.home(name)) in (seen, None):
         workspace.home(name).delete()
     with suppress(OSError):  # the folder holds more
         while not workspace.folder.root and (name := os.path.dirname(name)).startswith(JOBS_FILE):

@@ -17,6 +17,11 @@ def run_record(workspace: Workspace, run: dict[str, Any]) -> dict[str, Any]:
     return unsaid | run | upgraded | {"revision": None}
 
 
+def continued(run: dict[str, Any], fingerprint: str) -> dict[str, Any]:
+    """Several jobs may pass for an upgraded run's, so each gets a generation of its own, with that run's commits."""
+    return run | {"generation": f"{GENERATION}-{fingerprint}"} if run.get("is_upgraded") else run
+
+
 def published_files(workspace: Workspace, run: dict[str, Any]) -> list[OutputFile]:
     """Those formats put a file in place as soon as its task had won."""
     if manifest := read_record(workspace.manifest):

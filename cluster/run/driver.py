@@ -19,7 +19,7 @@ from facereduce.cluster.job.checks import refuse_mistaken_hooks
 from facereduce.cluster.job.extended_job import ScanJob
 from facereduce.cluster.job.job import Job, is_keyed
 from facereduce.cluster.launch.entrypoint import refuse_dash
-from facereduce.cluster.output import guards
+from facereduce.cluster.output import guards, upgrade
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.layout import Workspace, read_record, write_record
 from facereduce.cluster.output.ledger import Ledger, Run
@@ -60,13 +60,14 @@ def run(
         watching = nullcontext() if settings.local else explaining_sudden_end()
         with watching, Ledger.open(output, settings.overwrite) as ledger, closing(WorkerPool(settings)) as workers:
             job.begin_at(ledger.workspace.state)
-            if not settings.overwrite and ledger.run_with_results.get("job") == type(job).__name__:
-                job.continue_from(ledger.run_with_results["about"])
-            phases = Phases(job, fingerprint := Fingerprint(job), ledger, workers, partition_count(job, files))
             input_ids = guards.input_ids(files)
-            unless_known = _begin(phases, fingerprint, input_ids, limit)
+            earlier = [] if settings.overwrite else _earlier_runs(ledger, type(job).__name__, input_ids)
+            if earlier and ledger.run_with_results:
+                job.continue_from(earlier[0]["about"])
+            phases = Phases(job, fingerprint := Fingerprint(job), ledger, workers, partition_count(job, files))
+            lost = _begin(phases, fingerprint, earlier, input_ids, limit)
             with _behind(ledger.workspace), reporting(ledger.workspace, type(job).__name__, phases.snapshot):
-                map_side, commits = _complete(phases, files, unless_known)
+                map_side, commits = _complete(phases, files, lost)
                 failure = finish(phases, map_side, commits, given[:MOST_INPUTS_SHOWN])
                 write_record(ledger.workspace.input_record, {"files": input_ids})
                 result = Result(shown)
@@ -122,10 +123,25 @@ def step_output(output: "str | os.PathLike[str] | Location", name: str, overwrit
     return workspace.state / name
 
 
-def _begin(phases: Phases, fingerprint: Fingerprint, input_ids: str, limit: int | None) -> InputLost | None:
-    """Refuses the run, or records it. Gives a refusal that the contents of the input may yet lift."""
+def _earlier_runs(ledger: Ledger, job: str, input_ids: str) -> list[Run]:
+    """Those that this one may continue. The result's own comes first, unless the latest has begun this very work."""
+    latest, with_results = ledger.run, ledger.run_with_results
+    is_under_way = latest.get("has_results") and (
+        latest["generation"] == with_results.get("generation") or latest.get("overwrites_with") == digest_of(input_ids)
+    )
+    runs = [latest, with_results] if is_under_way else [with_results, latest]
+    return [run for run in runs if run.get("job") == job]
+
+
+def _begin(
+    phases: Phases, fingerprint: Fingerprint, earlier: list[Run], input_ids: str, limit: int | None
+) -> InputLost | None:
+    """Refuses the run, or records it.
+
+    If many input files are gone, a `ScanJob` may find their photos in other files. That refusal is returned, for later.
+    """
     ledger, job, options = phases.ledger, phases.job, phases.workers.options
-    workspace, holder = ledger.workspace, ledger.run_with_results
+    workspace, with_results = ledger.workspace, ledger.run_with_results
     run: Run = {"job": type(job).__name__, "about": job.describe_run(), "generation": os.urandom(6).hex()}
     run |= {"revision": None, "sources": [], "versions": [], "has_results": False}
     lost = None
@@ -134,14 +150,14 @@ def _begin(phases: Phases, fingerprint: Fingerprint, input_ids: str, limit: int 
     elif ledger.run.get("revising"):
         raise FacereduceError(f"a command that was changing {workspace.output} did not finish. Run that one again.")
     else:
-        run = _run_to_continue(ledger, fingerprint, run, options.quiet)
-        if limit and holder and not holder["limit"] and not ledger.run["limit"]:
+        run = _run_to_continue(ledger, fingerprint, earlier, run, options.quiet)
+        if limit and with_results and not with_results["limit"] and not ledger.run["limit"]:
             raise FacereduceError(
                 f"{workspace.output} holds results of a run on the whole input, which a trial would drop. Use another "
                 "output, or --overwrite."
             )
         ledger.refuse_edited_files()
-        if holder and not holder["limit"] and run.get("overwrites_with") != digest_of(input_ids):
+        if with_results and not with_results["limit"] and run.get("overwrites_with") != digest_of(input_ids):
             earlier_ids = (read_record(workspace.input_record) or {}).get("files", "")
             lost = guards.lost_input(workspace.output, earlier_ids, input_ids, job.input_format.has_ids)
     if lost and not (isinstance(job, ScanJob) and ledger.manifest):
@@ -154,23 +170,22 @@ def _begin(phases: Phases, fingerprint: Fingerprint, input_ids: str, limit: int 
     return lost
 
 
-def _run_to_continue(ledger: Ledger, fingerprint: Fingerprint, afresh: Run, quiet: bool) -> Run:
-    """The latest, or else the one that made the result. If neither is of this job, a result is not given up."""
-    holder, output = ledger.run_with_results, ledger.workspace.output
-    candidates = [ledger.run, holder] if ledger.run.get("has_results") or not holder else [holder]
-    same = [run for run in candidates if run.get("job") == afresh["job"] and not fingerprint.differences(run)]
+def _run_to_continue(ledger: Ledger, fingerprint: Fingerprint, earlier: list[Run], afresh: Run, quiet: bool) -> Run:
+    """If no earlier run was of this very job, a result is not given up."""
+    with_results, output = ledger.run_with_results, ledger.workspace.output
+    same = [run for run in earlier if not fingerprint.differences(run)]
     if trusted := [run for run in same if not fingerprint.reason_to_redo(run)]:
-        return trusted[0]
+        return upgrade.continued(trusted[0], digest_of(fingerprint.digests))
     if same and same[0]["has_results"] and not quiet:
         print(f"{fingerprint.reason_to_redo(same[0])}, so all is done again.", file=sys.stderr)
-    if same or not (holder or ledger.manifest):
+    if same or not (with_results or ledger.manifest):
         return afresh
-    if not holder:
+    if not with_results:
         whose = "a run whose record is damaged, so that nothing says what made them"
-    elif holder["job"] != afresh["job"]:
-        whose = f"another job, {holder['job']}"
+    elif with_results["job"] != afresh["job"]:
+        whose = f"another job, {with_results['job']}"
     else:
-        changed = (_AS_USERS_SAY.get(name, name) for name in fingerprint.differences(holder))
+        changed = (_AS_USERS_SAY.get(name, name) for name in fingerprint.differences(with_results))
         whose = f"a run with different {', '.join(changed)}"
     raise FacereduceError(f"{output} holds results of {whose}. Use another output, or --overwrite.")
 
@@ -190,13 +205,13 @@ def _behind(workspace: Workspace) -> Iterator[None]:
         raise
 
 
-def _complete(phases: Phases, files: list[InputFile], unless_known: InputLost | None) -> tuple[MapSide, list[Commit]]:
+def _complete(phases: Phases, files: list[InputFile], lost_input: InputLost | None) -> tuple[MapSide, list[Commit]]:
     """Each pass does only what has no commit, so a lost file is repaired by another pass."""
     ledger, later = phases.ledger, ReduceSide(phases)
     for _ in range(MOST_REPAIRS):
         try:
-            (map_side := MapSide(phases, files, unless_known)).complete()
-            if ledger.run["revision"] != phases.job.revision:  # what it says of itself is that of another
+            (map_side := MapSide(phases, files, lost_input)).complete()
+            if ledger.run["revision"] != phases.job.revision:  # even with no task to do, its `about` must be renewed
                 phases.prepare()
             shuffled = map_side.maps if phases.partitions else []
             with_parts = later.with_one_schema(later.reduce(shuffled) if phases.partitions else map_side.maps)

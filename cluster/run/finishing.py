@@ -24,7 +24,7 @@ from facereduce.cluster.storage.location import Location
 def finish(phases: Phases, map_side: MapSide, commits: list[Commit], inputs: list[str]) -> str | None:
     """`commits` are those from the map on. Gives the cause of a failure, if there was no finished result to keep."""
     ledger, settings = phases.ledger, phases.job.output_settings
-    earlier_phases = map_side.worth_keeping()
+    earlier_phases = map_side.commits_to_keep()
     counters: Counter[str] = Counter(records_in=0, records_done=0, errors=0, records_out=0)
     seconds: Counter[str] = Counter()
     for commit in commits:

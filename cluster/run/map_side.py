@@ -31,10 +31,10 @@ from facereduce.cluster.tasks.splits import Plan, Position
 
 
 class MapSide:
-    def __init__(self, phases: Phases, files: list[InputFile], unless_known: InputLost | None) -> None:
-        """It raises `unless_known` if the input does not turn out to have the earlier contents in other files."""
+    def __init__(self, phases: Phases, files: list[InputFile], lost_input: InputLost | None) -> None:
+        """It raises `lost_input`, unless the earlier contents turn out to be in other files."""
         self._phases, self._ledger, self._job, self._workers = phases, phases.ledger, phases.job, phases.workers
-        self._files, self._unless_known = files, unless_known
+        self._files, self._lost_input = files, lost_input
         self._variant = digest_of(self._job.revision, phases.partitions)
         self._scans = Scans(self._job, self._ledger) if isinstance(self._job, ScanJob) else None
         self._listings: list[Listing] = []
@@ -62,10 +62,10 @@ class MapSide:
                 done[split.position] = commit
             else:
                 left.append(task)
-        if self._scans and self._unless_known:
+        if self._scans and self._lost_input:
             gone, known = self._scans.count_gone(np.concatenate(list(map(needed_by, self._listings))))
             if not known or are_too_many(gone, known):
-                raise self._unless_known
+                raise self._lost_input
         if self._scans and left:
             self._scan_for(left, self._scans)
         self._map(done, left)
@@ -75,18 +75,12 @@ class MapSide:
             if commit.counters.get("files_skipped") or commit.counters.get("copies_skipped"):
                 yield from skipped_in(listing)
 
-    def worth_keeping(self) -> list[Commit]:
-        """Of the listings and scans, once the maps hold what was scanned. A failure spares another try."""
-        failed = [commit for commit in (*self.lists, *self._ledger.newest("scan")) if commit.file("errors")]
-        with_errors = (each for each, commit in zip(self._listings, self.maps, strict=False) if commit.file("errors"))
-        digests = {digest for each in with_errors if failed for digest in each.file.read(["digest"])[0].to_pylist()}
-        current = {id(commit) for commit in failed if self._scans and digests & self._scans.failures_in(commit).keys()}
-
-        def without_scans(commit: Commit) -> Commit:
-            roles = ("listing", "errors") if id(commit) in current else ("listing",)
-            return replace(commit, files={name: size for name, size in commit.files.items() if name.startswith(roles)})
-
-        return list(map(without_scans, (*self.lists, *self._ledger.newest("scan"))))
+    def commits_to_keep(self) -> list[Commit]:
+        """Of the listings and scans. The maps now hold what was scanned, so of a scan only its errors stay."""
+        return [
+            replace(commit, files={name: size for name, size in commit.files.items() if not name.startswith("scan")})
+            for commit in (*self.lists, *self._ledger.newest("scan"))
+        ]
 
     def _list(self) -> None:
         job, copies = self._job, self._job.input_format.copies
@@ -95,17 +89,17 @@ class MapSide:
         splits = {position: plan.split_at(position) for position in plan.reused}
         commits = dict(plan.reused)
         if new := self._workers.splits(job, plan):
-            # Listing first reads the input twice, which is dear over a network, and a first run gains little by it.
-            is_far = plan.is_remote or not self._workers.is_one_machine
-            scans_too = bool(self._scans and is_far and not (copies or self._ledger.manifest))
+            # To list first is to read the input twice. Over a network that is slow, and a first run gains little.
+            reads_over_network = plan.is_remote or not self._workers.is_one_machine
+            scans_as_it_lists = bool(self._scans and reads_over_network and not (copies or self._ledger.manifest))
             tasks: list[Task] = []
             for number, split in enumerate(new):
                 bases, earlier = plan.first_bases(split), self._ledger.stored(plan.outdated_for(split), "listing")
                 task = ListAndScanTask(number, split, variant, bases=bases)
-                tasks.append(task if scans_too else ListTask(number, split, bases, earlier, variant))
-            if scans_too:
+                tasks.append(task if scans_as_it_lists else ListTask(number, split, bases, earlier, variant))
+            if scans_as_it_lists:
                 self._prepare_scan()
-            made = self._phases.perform(self._workers.mappers(job, is_light=not scans_too), tasks)
+            made = self._phases.perform(self._workers.mappers(job, one_cpu=not scans_as_it_lists), tasks)
             splits |= {split.position: split for split in new}
             commits |= {split.position: commit for split, commit in zip(new, made, strict=True)}
         self.lists = [commits[position] for position in sorted(commits)]
@@ -142,7 +136,7 @@ class MapSide:
         self._phases.count_errors_in(done.values())
         if tasks:
             self._phases.prepare()
-            made = self._phases.perform(self._workers.mappers(self._job, is_light=bool(self._scans)), tasks)
+            made = self._phases.perform(self._workers.mappers(self._job, one_cpu=bool(self._scans)), tasks)
             done = done | {task.split.position: commit for task, commit in zip(tasks, made, strict=True)}
             for counters in (Counter(commit.counters) for commit in made if not self._scans):
                 self._phases.fresh_records += counters["records_done"] - counters["copies_skipped"]

@@ -55,7 +55,8 @@ class Phases:
             commits[id(task)] = task.commit_for(outcome.commit)
             ledger.add(commits[id(task)])
             if first := outcome.first_rejection:
-                example = first.traceback or f"{first.source}: {first.key}: {first.reason}"
+                record = f"{first.source}: {first.key}" if task.phase == "map" else first.source  # a scan has no ids
+                example = first.traceback or f"{record}: {first.reason}"
                 self._count_errors(outcome.commit.counters.get("errors", 0), example)
 
         about = json.dumps({"format": FORMAT_VERSION, "job": run["job"], "about": run["about"]})

@@ -22,8 +22,9 @@ class Scans:
     def __init__(self, job: ScanJob, ledger: Ledger) -> None:
         self._job, self._ledger = job, ledger
         self._files: list[StoredFile] = []
-        self._digests, self._holders = np.empty(0, DIGEST), np.empty(0, np.int32)  # in order, and each one's file
+        self._digests, self._file_numbers = np.empty(0, DIGEST), np.empty(0, np.int32)  # in order, and each one's file
         self._failures: dict[str, ScanFailure] = {}
+        self._corrected = {digest for commit in ledger.commits for digest in commit.corrected}
         self._commits_seen = 0
         self.take_new_commits(are_earlier=True)
         self._earlier_files = len(self._files)
@@ -32,53 +33,53 @@ class Scans:
         commits, self._commits_seen = self._ledger.commits[self._commits_seen :], len(self._ledger.commits)
         holding = [(file, commit) for commit in commits if (file := self._file_of(commit))]
         held = for_each(self._ledger.workspace.folder, lambda each: self._digests_in(*each), holding)
-        holders = [np.full(len(digests), number, np.int32) for number, digests in enumerate(held, len(self._files))]
+        numbers = [np.full(len(digests), number, np.int32) for number, digests in enumerate(held, len(self._files))]
         self._files += [file for file, _ in holding]
         # The newest come first, and so win.
         self._digests, firsts = np.unique(np.concatenate([*held[::-1], self._digests]), return_index=True)
-        self._holders = np.concatenate([*holders[::-1], self._holders])[firsts]
+        self._file_numbers = np.concatenate([*numbers[::-1], self._file_numbers])[firsts]
         for commit in self._ledger.newest("list", "scan") if are_earlier else commits:
             if commit.phase != "map" and not (are_earlier and commit.try_again):
-                self._failures |= self.failures_in(commit)
-
-    def failures_in(self, commit: Commit) -> dict[str, ScanFailure]:
-        lines = (line for file in self._ledger.stored([commit], "errors") for line in file.location.read().splitlines())
-        errors = map(json.loads, lines)
-        return {each["key"]: ScanFailure(each["reason"], each["traceback"], commit.try_again) for each in errors}
+                self._failures |= self._failures_in(commit)
 
     def rows_to_scan(self, needed: Sequence[np.ndarray]) -> list[np.ndarray]:
         """For the digests of each listing, the rows where a new content first appears."""
         digests = np.concatenate(needed)
         distinct, firsts = np.unique(digests, return_index=True)
-        is_new = (self._holders_of(distinct) < 0) & ~np.isin(distinct, as_digests([None, *self._failures]))
+        is_new = (self._file_numbers_of(distinct) < 0) & ~np.isin(distinct, as_digests([None, *self._failures]))
         is_first = np.zeros(len(digests), bool)
         is_first[firsts[is_new]] = True
         return list(map(np.flatnonzero, np.split(is_first, np.cumsum([len(each) for each in needed])[:-1])))
 
     def files_with(self, digests: np.ndarray) -> list[StoredFile]:
-        return [self._files[number] for number in np.unique(self._holders_of(digests))[::-1] if number >= 0]
+        return [self._files[number] for number in np.unique(self._file_numbers_of(digests))[::-1] if number >= 0]
 
     def failures_among(self, digests: np.ndarray) -> dict[str, ScanFailure]:
-        unscanned = _as_texts(digests[self._holders_of(digests) < 0])
+        unscanned = _as_texts(digests[self._file_numbers_of(digests) < 0])
         return {digest: self._failures[digest] for digest in unscanned if digest in self._failures}
 
     def count_fresh(self, digests: np.ndarray) -> int:
         """Of those that this run has scanned."""
-        return int(np.sum(self._holders_of(digests) >= self._earlier_files))
+        return int(np.sum(self._file_numbers_of(digests) >= self._earlier_files))
 
     def count_gone(self, digests: np.ndarray) -> tuple[int, int]:
         """Of all the contents that it knows, and how many those are."""
         return int(np.sum(~np.isin(self._digests, digests))), len(self._digests)
 
-    def _holders_of(self, digests: np.ndarray) -> np.ndarray:
+    def _failures_in(self, commit: Commit) -> dict[str, ScanFailure]:
+        lines = (line for file in self._ledger.stored([commit], "errors") for line in file.location.read().splitlines())
+        errors = map(json.loads, lines)
+        return {each["key"]: ScanFailure(each["reason"], each["traceback"], commit.try_again) for each in errors}
+
+    def _file_numbers_of(self, digests: np.ndarray) -> np.ndarray:
         if not len(self._digests):
             return np.full(len(digests), -1)
         places = np.searchsorted(self._digests, digests).clip(max=len(self._digests) - 1)
-        return np.where(self._digests[places] == digests, self._holders[places], -1)
+        return np.where(self._digests[places] == digests, self._file_numbers[places], -1)
 
     def _digests_in(self, file: StoredFile, commit: Commit) -> np.ndarray:
-        unusable = {None, *(() if self._job.rows_hold_scans else commit.corrected)}
-        return as_digests(each for each in file.read(["digest"])["digest"].to_pylist() if each not in unusable)
+        unusable = self._corrected if commit.phase == upgrade.PHASE and not self._job.rows_hold_scans else ()
+        return as_digests(each for each in file.read(["digest"])[0].drop_null().to_pylist() if each not in unusable)
 
     def _file_of(self, commit: Commit) -> StoredFile | None:
         if commit.phase == upgrade.PHASE:

@@ -91,14 +91,14 @@ class WorkerPool:
             least = max(least, min(most, SMALL_REMOTE_BYTES, plan.weight // workers + 1))
         return plan.splits(job.input_format, workers, least, most)
 
-    def mappers(self, job: Job, is_light: bool = False) -> Executor:
-        """A light task needs one CPU, whatever the job asks for."""
+    def mappers(self, job: Job, one_cpu: bool = False) -> Executor:
+        """With `one_cpu`, a task gets just that, whatever the job asks for."""
         if self.options.local:
             return InProcess(job)
-        if job.num_gpus and not is_light:
+        if job.num_gpus and not one_cpu:
             return RayActors(job, self._actors_with(executors.map_needs(job)))
         self._actors.close()
-        return RayTasks(job, 1 if is_light else job.num_cpus)
+        return RayTasks(job, 1 if one_cpu else job.num_cpus)
 
     def reducers(self, job: Job) -> Executor:
         """They start only after the map, with a whole CPU each, so that a single core cannot deadlock."""

@@ -95,7 +95,7 @@ class Lister:
 
     def save(self, attempt: Attempt) -> None:
         attempt.tally.damage += self._tally.damage
-        attempt.tally.try_again |= self._tally.try_again or bool(self._tally.damage)  # whose report holds a path
+        attempt.tally.try_again |= self._tally.try_again or bool(self._tally.damage)  # its message has the path
         with attempt.create("listing", ROWS) as stream:
             Parquet()(stream, SCHEMA, batched(self.rows, SCHEMA))
 

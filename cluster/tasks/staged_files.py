@@ -1,5 +1,6 @@
 """An attempt's side of `write_file` and `update_file`."""
 
+import errno
 import os
 import zlib
 from collections.abc import Callable
@@ -39,3 +40,5 @@ def _refuse_unusable(target: str, real_folder: str) -> None:
         parent = os.path.dirname(parent)
     if not os.path.isdir(parent) or os.path.isdir(target):
         raise BadRecord(f"{target} cannot be written, since a file or a folder is in its way")
+    if not os.access(parent, os.W_OK | os.X_OK):
+        raise PermissionError(errno.EACCES, "the folder may not be written to", parent)

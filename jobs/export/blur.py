@@ -1,4 +1,4 @@
-"""Copies of photos in which faces cannot be recognised. Doubt means blur."""
+"""Copies of photos in which faces cannot be recognised. Where it is in doubt, it blurs."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any

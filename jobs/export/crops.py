@@ -50,7 +50,9 @@ class ExportGroups(ExportCrops):
 def refuse_renumbering(groups: str, results: Sources, folder: str, overwrite: bool) -> None:
     """Before grouping. Afterwards it would be too late: the folders' numbers would be those of other people."""
     target, output = Location.parse(folder), Location.parse(groups)
-    is_unfinished = StoredOutput.at(target) and not (target / MARKER).stat()
+    if (stored := StoredOutput.at(target)) and stored.job != ExportGroups.__name__:
+        raise FacereduceError(f"{target} holds results of another job, {stored.job}. Export to a new folder.")
+    is_unfinished = stored and not (target / MARKER).stat()
     if is_unfinished or not target.files(Photos().skips):
         return
     if not overwrite and (marker := (target / MARKER).stat()) and Result.exists(output):

@@ -21,7 +21,7 @@ from facereduce.toolkit import InputFile, Location, Output, Rejection, Workers, 
 
 PORTRAIT_FACES = MinFace(share=0.02)
 _SCHEMA = pa.schema(
-    {"file": pa.string(), "error": pa.string(), "embedding": pa.list_(pa.float32()), "is_lasting": pa.bool_()}
+    {"file": pa.string(), "error": pa.string(), "embedding": pa.list_(pa.float32()), "is_cacheable": pa.bool_()}
 )
 Embedded = tuple[list[str], np.ndarray, list[str]]  # the usable files, their embeddings, and a warning for each other
 
@@ -74,15 +74,16 @@ class EmbedPortraits(ModelJob):
         if new := [file for file, digest in digests.items() if digest not in known]:
             rows += workers.collect(self, new, "gallery").to_pylist()
         by_id = {row["file"]: row for row in rows}
-        lasting = {
+        cacheable = {
             digest: row | {"file": digest}
             for file, digest in digests.items()
-            if digest and file.id in keep and (row := by_id.get(file.id, {})).get("is_lasting")
+            if digest and file.id in keep and (row := by_id.get(file.id, {})).get("is_cacheable")
         }
-        if lasting.keys() != known.keys():
-            table = pa.Table.from_pylist(list(lasting.values()), _SCHEMA.with_metadata(made_by))
+        if cacheable.keys() != known.keys():
+            table = pa.Table.from_pylist(list(cacheable.values()), _SCHEMA.with_metadata(made_by))
             pq.write_table(table, stream := io.BytesIO())
             with suppress(OSError):  # as beside results that may only be read
+                cache.parent.make_folder()
                 cache.write(stream.getvalue(), private=True)
         return _usable(pa.Table.from_pylist(rows, _SCHEMA))
 

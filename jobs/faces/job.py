@@ -59,12 +59,12 @@ class Faces(NamesFaces, ScanFaces):
 
     def prepare_on_driver(self, workers: Workers) -> None:
         if self.keep_embeddings:
-            self.enrol(self._portraits(), workers, beside_embeddings=self._state)
+            self.enrol(self._portraits(), workers, cache_in=self._state)
 
     def prepare_scan(self, workers: Workers) -> None:
         super().prepare_scan(workers)
         if not self.keep_embeddings and not self.naming.gallery:
-            self.enrol(self._portraits(), workers, beside_embeddings=None)
+            self.enrol(self._portraits(), workers, cache_in=None)
 
     def search(self) -> "pipeline.Search":
         from facereduce.models.pipeline.pipeline import Search

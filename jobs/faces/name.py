@@ -22,7 +22,7 @@ from facereduce.models.pipeline.catalogue import Path
 from facereduce.toolkit import InputFile, Kind, Location, Workers, is_photo, photo_digest, sniff
 
 MOST_PRINTED, MOST_RECORDED = 10, 200  # of a gallery's warnings
-GALLERY_CACHE, GALLERY_WARNINGS = "gallery.rows", "gallery.txt"  # in an output's `_facereduce`
+GALLERY_CACHE, GALLERY_WARNINGS = "cache/gallery.rows", "cache/gallery.txt"  # in an output's `_facereduce`
 
 
 class _Digests(NamedTuple):
@@ -151,10 +151,10 @@ class NamesFaces(FaceJob):
         super().begin_at(state)
         self._state = state
 
-    def enrol(self, portraits: EmbedPortraits, workers: Workers, beside_embeddings: Location | None) -> None:
-        """The gallery's embeddings are kept only in the `_facereduce` of an output that holds others already."""
-        cache = beside_embeddings and beside_embeddings / GALLERY_CACHE
-        forgotten = Forgotten.at(beside_embeddings) if beside_embeddings else Forgotten()
+    def enrol(self, portraits: EmbedPortraits, workers: Workers, cache_in: Location | None) -> None:
+        """The gallery's embeddings may be kept only in the `_facereduce` of an output that holds others already."""
+        cache = cache_in and cache_in / GALLERY_CACHE
+        forgotten = Forgotten.at(cache_in) if cache_in else Forgotten()
         self.naming = self.naming.enrolled(portraits, workers, cache, self.forgotten, forgotten)
         self.naming.report(self._state, self.forgotten)
 
@@ -170,8 +170,6 @@ class NamesFaces(FaceJob):
 
     def end_on_driver(self, rows: Iterator[pa.Table]) -> None:
         self.naming.corrections.report_unmatched(rows)
-        if self._state and not self.output_settings.private:  # after --overwrite, the output may have no embeddings
-            (self._state / GALLERY_CACHE).delete()
 
 
 def _digest(file: InputFile) -> _Digests:

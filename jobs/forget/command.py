@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from facereduce import FacereduceError, Photos
 from facereduce.jobs.export.crops import MARKER
 from facereduce.jobs.faces.model_job import model_errors_are_fatal
-from facereduce.jobs.faces.name import GALLERY_CACHE, GALLERY_WARNINGS
 from facereduce.jobs.forget.edits import InFaceRows, InIndex, edit_for
 from facereduce.jobs.forget.person import FaceResults, Person
 from facereduce.jobs.report.saving import is_untouched
@@ -72,8 +71,6 @@ def forget(person: str, outputs: list[str], yes: bool = False, threshold: float 
         for location, output in stored.items():
             if notes[location]:
                 notes[location].save(output.state)
-            for name in GALLERY_CACHE, GALLERY_WARNINGS:
-                (output.state / name).delete()
         for removal in removals:
             removal.perform()
     print("Out of its reach, and left to you:", *out_of_reach, sep="\n  ")

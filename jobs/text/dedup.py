@@ -1,7 +1,6 @@
 """Distinct lines, distinct values of a column, or the first whole row of each value."""
 
 import csv
-import json
 import pickle
 from contextlib import suppress
 from itertools import chain
@@ -219,7 +218,7 @@ def _parquet_schema(file: InputFile) -> pa.Schema | None:
 
 def _from_json(lines: list[str]) -> pa.Table:
     try:
-        rows = [dict(json.loads(line).items()) for line in lines]
+        rows = [dict(entries.items()) for entries in map(Rows(typed=True).parse_json, lines)]
     except (ValueError, AttributeError):
         raise FacereduceError("a line is not a JSON object. Write to .txt, which keeps lines whole.") from None
     return table_of_columns({name: [row.get(name) for row in rows] for name in dict.fromkeys(chain(*rows))})

@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,17 @@ from facereduce.cluster.formats.text.lines import Block
 from facereduce.cluster.formats.values import column_values, is_tagged, table_of_columns, to_text
 
 Column = str | int  # a header name, or a number from 1
+FLOAT_DIGITS = 17
+
+
+def _exact_number(text: str) -> float | Decimal:
+    """As floats, two ids with more digits would become one."""
+    is_long = len(text) > FLOAT_DIGITS and len(Decimal(text).as_tuple().digits) > FLOAT_DIGITS
+    return Decimal(text) if is_long else float(text)
+
+
+_TYPED_JSON = json.JSONDecoder(parse_float=_exact_number)
+_JSON_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
 class Rows(Records):
@@ -53,6 +65,9 @@ class Rows(Records):
 
     def is_json_lines(self, file: InputFile) -> bool:
         return file.content_suffix in (".jsonl", ".ndjson", ".json")
+
+    def parse_json(self, line: str) -> Any:
+        return _TYPED_JSON.decode(line) if self.typed else _JSON_AS_TEXT.decode(line)
 
     def text_cuts(self, piece: Piece, wanted: list[int]) -> list[int]:
         quoted_by = "" if self.is_json_lines(piece.file) else self.dialect(piece.file).quoted_by
@@ -128,7 +143,7 @@ class Rows(Records):
                 tally.counters["empty_rows"] += 1
                 continue
             try:
-                entries = (json.loads(line) if self.typed else json.loads(line, parse_int=str, parse_float=str)).items()
+                entries = self.parse_json(line).items()
                 if "\\ud" in line or "\\uD" in line:
                     to_text(dict(entries)).encode()  # half of a surrogate pair is not text
             except (ValueError, AttributeError, RecursionError):

@@ -1,5 +1,6 @@
 """A finished result stays whole until its replacement is complete."""
 
+import errno
 import os
 import shutil
 from pathlib import Path
@@ -117,3 +118,85 @@ def test_a_setting_that_has_moved_is_not_ignored():
 
     with pytest.raises(FacereduceError, match=r"Output\(private="):
         run(Secret(), write("in", "a"), "out", **HERE)
+
+
+class Appends(ExtendedJob):
+    """Each line names a file, to which it adds a mark."""
+
+    writes_files = True
+
+    def map(self, _, name):
+        if name == "!":
+            raise FacereduceError("the input is spoilt")
+        yield name, self.update_file(name, lambda held: (held or b"").rstrip(b"+") + b"+")
+
+
+def test_a_shared_file_that_was_edited_during_a_stopped_run_is_read_again():
+    write("in/1", "a\n")
+    run(Appends(), "in", "out", **HERE)
+    write("in/2", "b\n"), write("in/3", "!\n"), write("out/b", "mine")
+    with pytest.raises(FacereduceError, match="spoilt"):
+        run(Appends(), "in", "out", split_size=1, **HERE)
+    os.remove("in/3"), write("out/b", "edited")
+    run(Appends(), "in", "out", **HERE)
+    assert Path("out/b").read_text() == "edited+"
+
+
+def test_a_name_that_would_be_a_file_and_a_folder_costs_no_result_and_blocks_no_run():
+    rows = list(run(Appends(), write("in", "x\n"), "out", **HERE))
+    with pytest.raises(FacereduceError, match="out/a would be both"):
+        run(Appends(), write("in", "a\na/b/c\n"), "out", **HERE)
+    assert list(Result("out")) == rows and Path("out/_SUCCESS").exists()
+    assert list(dict(run(Appends(), write("in", "a/b/c\n"), "out", **HERE))) == ["a/b/c"]
+
+
+def test_a_file_reaches_another_disk_that_is_mounted_inside_the_output(monkeypatch):
+    def replace(source, target, real=os.replace):
+        if ("/disk/" in source) != ("/disk/" in target):
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        real(source, target)
+
+    monkeypatch.setattr(os, "replace", replace)
+    run(Appends(), write("in", "disk/a\n"), "out", **HERE)
+    assert os.listdir("out/disk") == ["a"] and Path("out/disk/a").read_text() == "+"
+
+
+class Remembers(Job):
+    """Like `faces` with its models, it keeps the setting of the results that it continues."""
+
+    def __init__(self, mark=None):
+        self.is_given, self.mark = bool(mark), mark or "default"
+
+    def continue_from(self, about):
+        self.mark = self.mark if self.is_given else about["mark"]
+
+    def describe_run(self):
+        return {"mark": self.mark}
+
+    def fingerprint_fields(self):
+        return {"mark": self.mark}
+
+    def map(self, _, line):
+        if os.path.exists(f"stop at {line}"):
+            raise FacereduceError("stopped")
+        write(f"mapped/{line}", "")
+        yield line, self.mark
+
+
+def test_an_unfinished_overwrite_is_resumed_on_its_own_input_and_on_no_other():
+    def mapped_by(*arguments, **options):
+        shutil.rmtree("mapped", ignore_errors=True)
+        result = run(Remembers(), *arguments, split_size=1, **options, **HERE)
+        return sorted(path.name for path in Path().glob("mapped/*")), dict(result)
+
+    for name in "a", "b":
+        write(f"in/{name}", name), write(f"wrong/{name}", name.upper())
+    run(Remembers("chosen"), "in", "out", **HERE)
+    write("stop at b", ""), write("stop at B", "")
+    with pytest.raises(FacereduceError, match="stopped"):
+        mapped_by("in", "out", overwrite=True)
+    os.remove("stop at b")
+    assert mapped_by("in", "out") == (["b"], {"a": "default", "b": "default"})
+    with pytest.raises(FacereduceError, match="stopped"):
+        mapped_by("wrong", "out", overwrite=True)
+    assert mapped_by("in", "out") == ([], {"a": "default", "b": "default"})

@@ -102,6 +102,16 @@ def test_other_options_are_still_refused(second_release, tmp_path):
     assert list(stream(source, output, "cat", **HERE)) == [("a", None)]
 
 
+def test_two_jobs_that_pass_for_the_earlier_one_share_no_work(second_release, tmp_path):
+    source, output = write(tmp_path / "in/1.tsv", "a\tb\n").parent, tmp_path / "out.txt"
+    facereduce("dedup", source, "-o", output, "--key", 1, "--local", env={"PYTHONPATH": str(second_release)})
+    cut = write(source / "2.seq", b"SEQ\x06")
+    facereduce("dedup", source, "-o", output, "--key", 2, "--local", "--split-size", 1000, status=1)
+    cut.unlink()
+    facereduce("dedup", source, "-o", output, "--key", 1, "--local")
+    assert output.read_text() == "a\n"
+
+
 USERS_JOB = """
 from facereduce import BadRecord, Job, Result, Rows, mapreduce
 class Own(Job):

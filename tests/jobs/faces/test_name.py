@@ -47,12 +47,12 @@ def test_the_same_command_renames_and_embeds_only_the_new_photos(event, seen, ou
     run(Faces("gallery"), "photos", "fresh", **HERE)
     assert names_in(output) == names_in("fresh") and {"Fourth", "Zoe"} <= set(names_in(output).values())
     assert [(str(path), path.stat().st_mode & 0o077) for path in Path().rglob("gallery.rows")] == [
-        ("faces/_facereduce/gallery.rows", 0)
+        ("faces/_facereduce/cache/gallery.rows", 0)
     ]
 
 
 def test_the_gallerys_embeddings_go_with_the_person_and_with_the_others(event, seen):
-    cache = Path("faces/_facereduce/gallery.rows")
+    cache = Path("faces/_facereduce/cache/gallery.rows")
     forget("gallery/Zoë", ["faces"], yes=True)
     assert not cache.exists()
     for number in range(2):
@@ -70,7 +70,7 @@ def test_many_warnings_are_summed_up(event, capsys):
     COMMANDS["faces"]()
     said = capsys.readouterr().err
     assert len(said.splitlines()) == 11 and "in all, 30 photos are left out" in said
-    assert len(Path("faces/_facereduce/gallery.txt").read_text().splitlines()) == 30
+    assert len(Path("faces/_facereduce/cache/gallery.txt").read_text().splitlines()) == 30
 
 
 def test_a_raised_threshold_is_said(models, capsys):

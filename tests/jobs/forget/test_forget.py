@@ -12,6 +12,7 @@ from support import HERE, cat, facereduce, names_in, write
 from facereduce import FacereduceError, Result, run
 from facereduce.cluster.output import publishing
 from facereduce.jobs.export.crops import ExportCrops, export_groups
+from facereduce.jobs.export.pack import Pack
 from facereduce.jobs.export.table import ExportFaces
 from facereduce.jobs.export.xmp import ExportXmp
 from facereduce.jobs.faces import Faces
@@ -133,3 +134,17 @@ def test_a_merged_file_on_its_own_and_a_store(event, bucket, suffix):
     assert cat(f"alone.{suffix}") == cat(f"{bucket}/faces")
     assert [name for name in names_in(f"alone.{suffix}").values() if name].count("Zoë") == 0
     assert list(names_in(f"alone.{suffix}").values()).count("Ann Lee") == 5
+
+
+def test_it_reaches_the_sidecar_of_a_photo_that_was_renamed(outputs):
+    Path("photos/an0.jpg").rename("photos/renamed.jpg")
+    chain()
+    assert b"Ann Lee" in Path("photos/an0.jpg.xmp").read_bytes()
+    forget("gallery/Ann Lee", ["faces", "photos"], yes=True)
+    assert not [path for path in Path("photos").glob("*.xmp") if b"Ann Lee" in path.read_bytes()]
+
+
+def test_the_gallerys_embeddings_go_when_the_output_starts_afresh(outputs):
+    assert list(Path("faces").rglob("gallery.rows"))
+    run(Pack(), "photos", "faces", overwrite=True, **HERE)
+    assert not list(Path("faces").rglob("gallery.rows"))

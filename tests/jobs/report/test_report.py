@@ -180,6 +180,13 @@ def test_a_second_export_is_refused_before_it_renumbers_the_groups(event):
     assert "not empty" in facereduce(*command, status=1).stderr and list(Path("groups").glob("part-*")) == parts
 
 
+def test_groups_are_not_exported_over_another_job(event):
+    facereduce("export", "crops", "faces", "-o", "crops", "--local")
+    crops = list(Path("crops").glob("*/*.jpg"))
+    refusal = facereduce("group", "faces", "-o", "groups", "--export", "crops", "--local", status=1).stderr
+    assert "another job" in refusal and crops and all(map(Path.exists, crops))
+
+
 def test_damage_heads_the_page_even_after_match_and_a_lone_file_is_not_called_detection_only(event, report):
     write("cut.seq", shard_of({path.name: path.read_bytes() for path in Path("photos").iterdir()})[:-99])
     with pytest.raises(FacereduceError, match="damaged"):

@@ -98,3 +98,10 @@ def test_an_archive_is_read_as_its_folder_would_be(name, held_bytes, monkeypatch
     dedup(packed(tables), "out.csv", "id", keep_first=True)
     assert Path("out.csv").read_text() == "id,name\n1,Ada\n2,Alan\n"
     assert list(run(Job(), packed({"a.jpg": JPEG, "a.cls": b"7"}), "mixed", **HERE)) == [("a.jpg", JPEG), (0, "7")]
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+def test_numbers_with_more_digits_than_a_float_stay_apart(key):
+    ids = ["0.5", "12345678901234567890.1", "12345678901234567890.2"]
+    dedup(write("in.jsonl", "".join(f'{{"id": {id}}}\n' for id in ids)), "out.jsonl", key)
+    assert [str(row["id"]) for row in cat("out.jsonl")] == ids
