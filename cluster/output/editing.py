@@ -17,9 +17,9 @@ from facereduce.cluster.formats.format import InputFile
 from facereduce.cluster.formats.writers import BY_SUFFIX, Parquet
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.files import OutputFile
-from facereduce.cluster.output.guards import ChecksumWriter
 from facereduce.cluster.output.layout import JOBS_FILE, MERGED, STATUS, Workspace
 from facereduce.cluster.output.ledger import Ledger
+from facereduce.cluster.output.merged_file import stage_merged
 from facereduce.cluster.output.result import StoredFile, merged_parts
 from facereduce.cluster.storage.location import Location
 
@@ -146,12 +146,10 @@ class _Revision:
 
     def _merged(self, manifest: dict[str, Any]) -> OutputFile:
         parts = [StoredFile(self._ledger.place_of(name), size) for name, size in manifest["parts"].items()]
-        output, staged = self._workspace.output, f"merged-{os.urandom(6).hex()}"
-        with self._workspace.staged(staged).create(output.is_private()) as stream:
-            checked: Any = ChecksumWriter(stream, output)
-            rows = merged_parts(parts, manifest["sort_column"], Options.sort_memory)
-            BY_SUFFIX[output.suffix](checked, _with_about(parts[0].schema(), manifest["about"]), rows)
-            return OutputFile(MERGED, staged, stream.tell(), checked.crc32)
+        output, schema = self._workspace.output, _with_about(parts[0].schema(), manifest["about"])
+        rows = merged_parts(parts, manifest["sort_column"], Options.sort_memory, manifest.get("keeps_order", False))
+        write = BY_SUFFIX[output.suffix]
+        return stage_merged(self._workspace, os.urandom(6).hex(), write, schema, rows, output.is_private())
 
 
 def revise_file(file: InputFile, tables: Iterable[pa.Table], edit: Edit) -> None:

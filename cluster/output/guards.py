@@ -1,6 +1,5 @@
 """What keeps a run from destroying something that the user has."""
 
-import io
 import os
 import re
 import zlib
@@ -8,7 +7,6 @@ from array import array
 from base64 import b64decode, b64encode
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -22,7 +20,6 @@ _LOOKS_LIKE_A_FILE = re.compile(
     r"\.(json|ndjson|geojson|xml|ya?ml|html?|md|log|tab|dat|pdf|xlsx?|ods|db|duckdb|sqlite3?|pq|parq|arrows?|feather|orc"
     r"|avro|np[yz]|pkl|pickle|h5|tfrecords?|tar|tgz|zip|7z|rar|gz|bz2|xz|zst|lz4|snappy|jpe?g|png|svg)"
 )
-MOST_S3_BYTES = 97 * 10**9
 _PART = re.compile(rf"(?<![^/]){ATTEMPT_FILE.pattern}$")
 FEW_FILES = 5  # or a fifth of them, may go without a question, unless they are most of the input
 
@@ -48,32 +45,6 @@ def refuse_foreign_files(workspace: Workspace, overwrite: bool) -> None:
             f"{output} holds files that facereduce did not write. Use another folder, or --overwrite to write "
             "beside them."
         )
-
-
-def refuse_too_large(output: Location, size: int) -> None:
-    if size > MOST_S3_BYTES and output.root.startswith("s3:"):
-        raise FacereduceError(
-            f"{output} would pass {MOST_S3_BYTES // 10**9} GB, the most that Arrow writes to one S3 object. Give a "
-            "folder as the output."
-        )
-
-
-class ChecksumWriter(io.RawIOBase):
-    """Passes writes on, and keeps their CRC-32."""
-
-    def __init__(self, stream: BinaryIO, output: Location) -> None:
-        self._stream, self._output, self.crc32 = stream, output, 0
-
-    def write(self, data: Any) -> int:
-        refuse_too_large(self._output, self._stream.tell() + len(data))
-        self.crc32 = zlib.crc32(data, self.crc32)
-        return self._stream.write(data)
-
-    def tell(self) -> int:
-        return self._stream.tell()
-
-    def writable(self) -> bool:
-        return True
 
 
 def input_ids(files: list[InputFile]) -> str:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import cast
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from facereduce.cluster.run.labels import Listing, label, skipped_in
 from facereduce.cluster.run.phases import Phases, digest_of
 from facereduce.cluster.run.scans import Scans, needed_by
 from facereduce.cluster.tasks.attempt import Task
-from facereduce.cluster.tasks.labelled import LabelledMapTask
+from facereduce.cluster.tasks.labelled import LabelledMapTask, ScannedMapTask
 from facereduce.cluster.tasks.listing import WITH_DIGESTS, ListTask
 from facereduce.cluster.tasks.mapping import MapTask
 from facereduce.cluster.tasks.scanning import ListAndScanTask, ScanTask
@@ -54,10 +55,10 @@ class MapSide:
 
     def _map_listed(self) -> None:
         label(self._listings, self._job.input_format.copies)
-        done, left = {}, []
+        done, left, kind = {}, [], ScannedMapTask if self._scans else LabelledMapTask
         for number, (split, file, labels) in enumerate(self._listings):
             variant = digest_of(self._variant, file.name, [(place[1:], label) for place, label in labels.items()])
-            task = LabelledMapTask(number, split, variant, listing=file, labels=labels, needs_setup=not self._scans)
+            task = kind(number, split, variant, listing=file, labels=labels)
             if (commit := self._phases.committed(task)) and self._still_holds(commit, task):
                 done[split.position] = commit
             else:
@@ -67,7 +68,7 @@ class MapSide:
             if not known or are_too_many(gone, known):
                 raise self._lost_input
         if self._scans and left:
-            self._scan_for(left, self._scans)
+            self._scan_for(cast(list[ScannedMapTask], left), self._scans)
         self._map(done, left)
 
     def skipped(self) -> Iterator[Skipped]:
@@ -111,7 +112,7 @@ class MapSide:
         holds_paths = sees_paths or commit.file("errors") or commit.damage
         return not commit.try_again and not (holds_paths and commit.bases != task.split.bases)
 
-    def _scan_for(self, tasks: list[LabelledMapTask], scans: Scans) -> None:
+    def _scan_for(self, tasks: list[ScannedMapTask], scans: Scans) -> None:
         scans.take_new_commits()
         needed = [needed_by(self._listings[task.number]) for task in tasks]
         if scan_tasks := [

@@ -1,4 +1,4 @@
-"""The map of records that were listed: it gives them their ids, passes over copies, and joins their scans to them."""
+"""The map of records that were listed: it gives them their ids, passes over copies, and joins any scans to them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,45 +33,18 @@ _CHANGED = ScanFailure("it changed while the run was reading it", None, try_agai
 class LabelledMapTask(MapTask):
     listing: StoredFile
     labels: Labels
-    scans: Sequence[StoredFile] = ()  # that hold its contents; of two rows for one digest, the first counts
-    failures: Mapping[str, ScanFailure] = field(default_factory=dict)  # by digest
-    needs_setup: bool = True
-
-    def run(self, attempt: Attempt) -> None:
-        self._places, self._scanned = Places(), None
-        if isinstance(job := attempt.job, ScanJob) and self.scans:
-            digests, columns = self.listing.read(["digest"])["digest"].drop_null(), ["digest", *job.scan_columns]
-            tables = (file.read(columns).select(columns) for file in self.scans)
-            self._scanned = concatenated([table.filter(pc.is_in(table["digest"], digests)) for table in tables])
-            if not job.rows_hold_scans:
-                attempt.write_rows([self._scans_of(digests.unique())], "scan")
-                del attempt.tally.counters["records_out"]
-        super().run(attempt)
 
     def batches(self, attempt: Attempt, pieces: list[Piece]) -> Iterator[pa.Table]:
-        job, tally = attempt.job, attempt.tally
-        is_read = "value" in job.input_columns or not isinstance(job, ScanJob)
-        for batch in super().batches(attempt, pieces) if is_read else self._as_listed(tally):
-            batch = self._labelled(batch, tally) if self.labels else batch
-            yield self._with_scans(batch, tally) if isinstance(job, ScanJob) else batch
-        self._label_unread(tally)
+        self._places = Places()
+        for batch in self._unlabelled(attempt, pieces):
+            yield self._labelled(batch, attempt.tally) if self.labels else batch
+        self._label_unread(attempt.tally)
 
     def commit_for(self, made: Commit) -> Commit:
         return replace(made, bases=self.split.bases)
 
-    def _as_listed(self, tally: Tally) -> Iterator[pa.Table]:
-        def readable() -> Iterator[tuple[str, str, str | None]]:
-            for listed, piece in with_pieces(self.listing, self.split):
-                source = str(piece.file.location)
-                if listed.skipped:
-                    tally.skip(listed.key, listed.skipped, source)
-                elif listed.error:
-                    tally.reject_unread(listed.key, listed.error, source)
-                else:
-                    tally.counters["records_in"] += 1
-                    yield listed.key, source, listed.digest
-
-        return batched(readable(), _UNREAD, 1 << 20)
+    def _unlabelled(self, attempt: Attempt, pieces: list[Piece]) -> Iterator[pa.Table]:
+        return super().batches(attempt, pieces)
 
     def _label(self, source: str, key: str) -> Label:
         return self.labels.get(self._places.next(source, key)) or Label(key)
@@ -89,11 +62,53 @@ class LabelledMapTask(MapTask):
             return batch.filter([label.copy_of is None for label in labels])
         return batch
 
+
+@dataclass(kw_only=True)
+class ScannedMapTask(LabelledMapTask):
+    """Of a `ScanJob`. It reads the input only if the job asks for `value`."""
+
+    scans: Sequence[StoredFile] = ()  # that hold its contents; of two rows for one digest, the first counts
+    failures: Mapping[str, ScanFailure] = field(default_factory=dict)  # by digest
+    needs_setup = False
+
+    def run(self, attempt: Attempt) -> None:
+        job = attempt.job
+        assert isinstance(job, ScanJob)
+        digests, columns = self.listing.read(["digest"])["digest"].drop_null(), ["digest", *job.scan_columns]
+        tables = (file.read(columns).select(columns) for file in self.scans)
+        own = [table.filter(pc.is_in(table["digest"], digests)) for table in tables]
+        self._scanned = concatenated(own or [_UNREAD.empty_table().select(["digest"])])
+        if own and not job.rows_hold_scans:
+            attempt.write_rows([self._scans_of(digests.unique())], "scan")
+            del attempt.tally.counters["records_out"]
+        super().run(attempt)
+
+    def batches(self, attempt: Attempt, pieces: list[Piece]) -> Iterator[pa.Table]:
+        return (self._with_scans(batch, attempt.tally) for batch in super().batches(attempt, pieces))
+
+    def _unlabelled(self, attempt: Attempt, pieces: list[Piece]) -> Iterator[pa.Table]:
+        needs_bytes = "value" in attempt.job.input_columns
+        return super()._unlabelled(attempt, pieces) if needs_bytes else self._as_listed(attempt.tally)
+
+    def _as_listed(self, tally: Tally) -> Iterator[pa.Table]:
+        def readable() -> Iterator[tuple[str, str, str | None]]:
+            for listed, piece in with_pieces(self.listing, self.split):
+                source = str(piece.file.location)
+                if listed.skipped:
+                    tally.skip(listed.key, listed.skipped, source)
+                elif listed.error:
+                    tally.reject_unread(listed.key, listed.error, source)
+                else:
+                    tally.counters["records_in"] += 1
+                    yield listed.key, source, listed.digest
+
+        return batched(readable(), _UNREAD, 1 << 20)
+
     def _with_scans(self, batch: pa.Table, tally: Tally) -> pa.Table:
         if "digest" not in batch.column_names:
             digests = [photo_digest(value.as_buffer()) for value in batch["value"]]
             batch = batch.append_column("digest", pa.array(digests, pa.string()))
-        has_scan = pc.is_in(batch["digest"], pa.array([], pa.string()) if self._scanned is None else self._scanned[0])
+        has_scan = pc.is_in(batch["digest"], self._scanned["digest"])
         for row in batch.select(["key", "source", "digest"]).filter(pc.invert(has_scan)).to_pylist():
             failure = self.failures.get(row["digest"], _CHANGED)
             tally.reject(row["key"], failure.reason, row["source"], failure.traceback)
@@ -104,5 +119,4 @@ class LabelledMapTask(MapTask):
         return batch
 
     def _scans_of(self, digests: pa.Array) -> pa.Table:
-        assert self._scanned is not None
         return self._scanned.take(pc.index_in(digests, self._scanned["digest"]).drop_null())

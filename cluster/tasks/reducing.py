@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import BinaryIO, cast
 
 import pyarrow as pa
 
@@ -14,9 +13,7 @@ from facereduce.cluster.formats.schemas import conformed
 from facereduce.cluster.job.extended_job import SplitJob
 from facereduce.cluster.job.job import defines
 from facereduce.cluster.output.commit import Commit
-from facereduce.cluster.output.files import OutputFile
-from facereduce.cluster.output.guards import ChecksumWriter, refuse_too_large
-from facereduce.cluster.output.layout import MERGED
+from facereduce.cluster.output.merged_file import refuse_too_large, stage_merged
 from facereduce.cluster.output.result import StoredFile, merged_parts
 from facereduce.cluster.shuffle.bundles import write_bundle
 from facereduce.cluster.shuffle.claims import check_claims, claims_section
@@ -120,10 +117,8 @@ class MergeTask(Task):
         schema = first.schema.with_metadata({ABOUT: attempt.context.about})
         is_as_parts = settings.part_format.suffix == output.suffix
         write = settings.part_format if is_as_parts else writers.BY_SUFFIX[output.suffix]
-        with attempt.workspace.staged(staged := f"merged-{attempt.name}").create(settings.private) as stream:
-            checked = ChecksumWriter(stream, output)
-            write(cast(BinaryIO, checked), schema, filter(len, chain([first], exported)))
-            attempt.commit.written.append(OutputFile(MERGED, staged, stream.tell(), checked.crc32))
+        rows = filter(len, chain([first], exported))
+        attempt.commit.written = [stage_merged(attempt.workspace, attempt.name, write, schema, rows, settings.private)]
 
     def __str__(self) -> str:
         return "merging the parts"

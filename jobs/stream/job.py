@@ -7,6 +7,7 @@ lines cannot be told apart, so they travel as one, with a count.
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -69,32 +70,28 @@ def stream(
         files if isinstance(files, dict) else gather_side_files(given.values(), files),
         dict(env or {}),
         Fields(separator, key_fields, partition_fields),
+        options.get("record_seconds") or PATIENCE_SECONDS,
         reducers,
         RawLines(encoding, cuts_anywhere=bool(options.get("split_size"))),
-        options.get("record_seconds") or PATIENCE_SECONDS,
     )
     return run(job, inputs, output, **options)
 
 
+@dataclass
 class StreamMap(SplitJob):
     """With no reducers."""
 
+    commands: dict[str, str]  # by role
+    side_files: SideFiles
+    variables: dict[str, str]
+    fields: Fields
+    patience: float
+    num_partitions: int
     input_format: RawLines
 
-    def __init__(
-        self,
-        commands: dict[str, str],
-        side_files: SideFiles,
-        variables: dict[str, str],
-        fields: Fields,
-        reducers: int,
-        input_format: RawLines,
-        patience: float,
-    ) -> None:
-        self.commands, self.side_files, self.variables, self.fields = commands, side_files, variables, fields
-        self.num_partitions, self.input_format, self.patience = reducers, input_format, patience
-        self.data_files = files_used_in_place(commands.values())
-        self.output_settings = Output(keeps_order=reducers <= 1)
+    def __post_init__(self) -> None:
+        self.data_files = files_used_in_place(self.commands.values())
+        self.output_settings = Output(keeps_order=self.num_partitions <= 1)
         self._folder: Path | None = None
 
     def fingerprint_fields(self) -> dict[str, Any]:

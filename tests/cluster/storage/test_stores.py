@@ -10,7 +10,7 @@ from photo_files import JPEG, tar_of, zip_of
 from support import HERE, WordCount, write
 
 from facereduce import FacereduceError, Job, run
-from facereduce.cluster.output import guards
+from facereduce.cluster.output import merged_file
 from facereduce.cluster.shuffle import bundles
 from facereduce.cluster.storage import location
 from facereduce.jobs.export.pack import Pack
@@ -117,7 +117,7 @@ def test_at_100_gb_the_reducers_look_into_few_files(shrinkage):
 
 
 def test_a_merged_file_that_s3_cannot_take_is_refused(bucket, monkeypatch):
-    monkeypatch.setattr(guards, "MOST_S3_BYTES", 3000)
+    monkeypatch.setattr(merged_file, "MOST_S3_BYTES", 3000)
     source = write(f"{bucket}/in", "a long line\n" * 300)
     with pytest.raises(FacereduceError, match="Give a folder"):
         run(Job(), source, f"{bucket}/out.jsonl", **HERE)
