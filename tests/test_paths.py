@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from support import SAMPLES, write
+from support import SAMPLES, facereduce, write
 
 COMMANDS = """
 pack photos -o shards --local
@@ -32,12 +32,15 @@ run job.py:Own text -o own --local
 cat named.parquet faces
 cat --about faces
 status faces
+search who folder:ODD
+faces photos/ODD -o ODD --local
+report ODD -o ODD.html
 """
 EACH_COMMAND = """
 import shlex, sys
 from facereduce.cli import main
 for line in sys.stdin.read().strip().splitlines():
-    sys.argv[1:] = shlex.split(line)
+    sys.argv[1:] = shlex.split(line.replace("ODD", "Zo\\udceb"))
     try:
         main()
     except SystemExit as ended:
@@ -57,5 +60,11 @@ def test_every_command(models, tmp_path):
     command = [sys.executable, "-c", EACH_COMMAND]
     done = subprocess.run(command, input=COMMANDS, text=True, cwd=folder, env=variables, capture_output=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("Zo\\xeb/Zo\\xeb.jpg\t") == 2 and "Zo\\xeb.txt\t" in done.stdout
+    assert done.stdout.count("Zo\\xeb/Zo\\xeb.jpg\t") == 3 and "Zo\\xeb.txt\t" in done.stdout
     assert (folder / f"photos/{odd}/{odd}.jpg.xmp").exists() and len(list(folder.glob("crops/grace-hopper/Zo*"))) == 1
+
+
+def test_on_ray_too(tmp_path):
+    source = write(tmp_path / os.fsdecode(b"caf\xe9"), "word")
+    facereduce("wordcount", source, "-o", tmp_path / "counts.txt")
+    assert (tmp_path / "counts.txt").read_text() == "word\t1\n"

@@ -39,7 +39,7 @@ def kind_of(file: InputFile, head: bytes) -> Kind:
         return Kind.SEQUENCE
     if head.startswith(b"PAR1\x15") or suffix == ".parquet":
         return Kind.PARQUET
-    if head.startswith((b"ustar\0", b"ustar  \0"), 257) or suffix == ".tgz" or file.content_suffix == ".tar":
+    if head.startswith((b"ustar\0", b"ustar  \0"), 257) or suffix in (".tgz", ".txz") or file.content_suffix == ".tar":
         return Kind.TAR
     if suffix == ".zip" or (not suffix and head.startswith(b"PK\3\4")):  # not by content alone: a .docx is a zip too
         return Kind.ZIP
@@ -112,7 +112,7 @@ def _is_raw_photo(value: bytes) -> bool:
 
 
 def open_parquet(source: BinaryIO, buffer_size: int = 0) -> pq.ParquetFile:
-    # With pre-buffering, one of Arrow's threads may free the Python file while Python exits, which aborts the process.
+    """Read it without threads. One of Arrow's might free the Python file while Python exits, which aborts it."""
     return pq.ParquetFile(source, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True)
 
 

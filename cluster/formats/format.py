@@ -51,7 +51,7 @@ class InputFile(NamedTuple):
     @property
     def content_suffix(self) -> str:
         """In lower case, and without that of a compression."""
-        name = re.sub(r"\.(gz|bz2|zst)$", "", self.location.name.lower())
+        name = re.sub(r"\.(gz|bz2|xz|zst)$", "", self.location.name.lower())
         return "." + name.rpartition(".")[2] if "." in name else ""
 
     def is_readable(self) -> bool:
@@ -136,6 +136,10 @@ class Format(ABC):
         for piece in pieces:
             tally.source = str(piece.file.location)
             yield from self.read(piece, tally)
+
+    def by_file(self, piece: Piece, tally: Tally) -> Iterator[tuple[Piece, Iterator[pa.Table]]]:
+        """The piece and its tables, or those of each file that is packed in it. Each lasts until the next."""
+        yield piece, self.batches([piece], tally)
 
     def keys(self, piece: Piece, tally: Tally) -> Iterator[str]:
         """For a format that has ids, and may have a quicker way to them."""

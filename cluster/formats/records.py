@@ -49,11 +49,14 @@ class Records(Format):
         return b"".join(block.data for block in lines.blocks(Piece.whole(file), self.encoding)).decode()
 
     def batches(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[pa.Table]:
-        for are_files, found in groupby(self.unpacked(pieces, tally), lambda each: isinstance(each, Piece)):
+        return (table for piece in pieces for _, tables in self.by_file(piece, tally) for table in tables)
+
+    def by_file(self, piece: Piece, tally: Tally) -> Iterator[tuple[Piece, Iterator[pa.Table]]]:
+        for are_files, found in groupby(self.unpacked([piece], tally), lambda each: isinstance(each, Piece)):
             if are_files:
-                yield from super().batches(found, tally)
+                yield from ((each, Format.batches(self, [each], tally)) for each in found)
             else:
-                yield from batched(found, WITH_IDS)
+                yield piece, batched(found, WITH_IDS)
 
     def unpacked(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[Any]:
         """The pieces, with an archive's files in its place. Each lasts until the next. A photo there is a row."""

@@ -53,7 +53,10 @@ def has_sources(table: pa.Table) -> bool:
 
 
 def column_values(table: pa.Table, column: int | str) -> list[Any]:
-    values = table[column].to_pylist()
+    try:
+        values = table[column].to_pylist()
+    except ValueError:
+        values = list(map(_python_value, table[column]))
     if is_tagged(table.field(column)):
         return [text and json.loads(text, object_hook=_untagged) for text in values]
     if table.field(column).type == pa.float64() and marks_of(table.field(column)) == NUMBERS:
@@ -143,6 +146,13 @@ def _column(name: str, values: list[Any]) -> tuple[pa.Field, pa.Array]:
 def _is_portable(kind: pa.DataType) -> bool:
     """Parquet cannot store the struct that an empty dict gives. A time zone comes back as another class."""
     return "struct<>" not in str(kind) and "tz=" not in str(kind)
+
+
+def _python_value(cell: pa.Scalar) -> Any:
+    """A time with nanoseconds, which Python's cannot hold, is text."""
+    with suppress(ValueError):
+        return cell.as_py()
+    return cell.cast(pa.string()).as_py()
 
 
 def _as_int_if_whole(number: float | None) -> float | None:

@@ -69,7 +69,8 @@ class SequenceFile:
 
 def write_json_lines(stream: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     for table in tables:
-        stream.write("".join(to_json(row) + "\n" for row in rows_of(table)).encode(errors="backslashreplace"))
+        lines = table[0].to_pylist() if schema.names == [Rows.JSON_LINE] else map(to_json, rows_of(table))
+        stream.write("".join(line + "\n" for line in lines).encode(errors="backslashreplace"))
 
 
 def write_text(stream: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

@@ -53,6 +53,11 @@ class Workspace:
         """The output that this one is a step toward, if any."""
         return Workspace(self.folder.parent.parent) if self.folder.parent.name == STATE else None
 
+    @property
+    def shown(self) -> Location:
+        """As the user knows it."""
+        return self.enclosing.output if self.enclosing else self.output
+
     def staged(self, name: str) -> Location:
         return self.staging / f"{name}{STAGED}"
 

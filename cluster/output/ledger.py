@@ -57,7 +57,7 @@ class Ledger:
         workspace = Workspace(output)
         guards.refuse_foreign_files(workspace, overwrite)
         workspace.state.make_folder()
-        with exclusive(workspace.state, output) as may_write:
+        with exclusive(workspace.state, workspace.shown) as may_write:
             publishing.carry_out_intent(workspace)
             ledger = cls(workspace, may_write)
             try:

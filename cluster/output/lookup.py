@@ -42,5 +42,5 @@ def _rows_in(part: pq.ParquetFile, key: str, columns: Sequence[str]) -> pa.Table
     groups, key_column = range(part.num_row_groups), part.schema.column(0).name
     first = bisect_left(groups, key, key=lambda group: keys(group).max)
     stop = bisect_right(groups, key, key=lambda group: keys(group).min)
-    table = part.read_row_groups(groups[first:stop], [key_column, *columns])
+    table = part.read_row_groups(groups[first:stop], [key_column, *columns], use_threads=False)  # see `open_parquet`
     return table.filter(pc.equal(table[key_column], key))

@@ -79,7 +79,7 @@ def carry_out_intent(workspace: Workspace) -> None:
         write_record(workspace.manifest, intent["manifest"])
     for_each(workspace.folder, lambda deletion: _delete(workspace, *deletion), intent["deletions"])
     for marker in markers if intent["success"] else ():
-        marker.write(b"")
+        marker.touch()
     workspace.intent.delete()
 
 

@@ -65,6 +65,7 @@ def read_status(output: Location) -> Status:
             raise FacereduceError(f"{output} is not the output of a job.")
         has_succeeded = workspace.success.stat() or manifest.get("limit")
         state = "finished" if has_succeeded else "failed" if manifest else "abandoned"
+        state = "abandoned" if workspace.behind.stat() else state
         status = {"job": manifest.get("job"), "state": state, "failure": None, "phases": [], "slowest": []}
     elif status["state"] == "running" or (status["state"] == "finished" and not is_last_step):
         if _seems_dead(status):

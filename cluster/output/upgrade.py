@@ -23,14 +23,14 @@ def continued(run: dict[str, Any], fingerprint: str) -> dict[str, Any]:
 
 
 def published_files(workspace: Workspace, run: dict[str, Any]) -> list[OutputFile]:
-    """Those formats put a file in place as soon as its task had won."""
+    """Those formats put a file in place as soon as its task had won. With no record at all, parts are known by name."""
     if manifest := read_record(workspace.manifest):
         sizes = manifest["parts"]
     else:
         ours = (entry for entry in workspace.folder.files(recursive=False) if entry.name not in run.get("foreign", ()))
-        sizes = {entry.name: entry.size for entry in ours if run and ATTEMPT_FILE.fullmatch(entry.name)}
+        sizes = {entry.name: entry.size for entry in ours if ATTEMPT_FILE.fullmatch(entry.name)}
     files = [OutputFile(name, name, size) for name, size in sizes.items()]
-    files += [OutputFile(name, name, 0) for name in (ERRORS, SKIPPED) if run]
+    files += [OutputFile(name, name, 0) for name in (ERRORS, SKIPPED) if run or sizes]
     for entry in _commits(workspace):
         files += [OutputFile(JOBS_FILE + path, *rest) for path, *rest in entry.get("written", ())]
         if entry["phase"] == "merge":

@@ -60,7 +60,7 @@ def run(
         watching = nullcontext() if settings.local else explaining_sudden_end()
         with watching, Ledger.open(output, settings.overwrite) as ledger, closing(WorkerPool(settings)) as workers:
             job.begin_at(ledger.workspace.state)
-            input_ids = guards.input_ids(files)
+            input_ids = guards.input_ids(files, output, by_size_and_time=job.input_format.has_ids)
             earlier = [] if settings.overwrite else _earlier_runs(ledger, type(job).__name__, input_ids)
             if earlier and ledger.run_with_results:
                 job.continue_from(earlier[0]["about"])
@@ -92,7 +92,7 @@ def _with_limit(files: list[InputFile], input_format: Format, options: Options) 
     for output in incomplete_outputs(files):
         limit = (read_record(Workspace(output).manifest) or {}).get("limit")
         if not options.allow_incomplete:
-            why = "it is a trial" if limit else "the run that wrote it failed"
+            why = "it is a trial" if limit else "the run that wrote it failed or was stopped"
             advice = "Run it without --limit" if limit else "Mend that and run it again"
             raise FacereduceError(
                 f"{output} is incomplete, since {why}. {advice}, or take what there is with --allow-incomplete."
@@ -148,18 +148,18 @@ def _begin(
     if options.overwrite:
         run["overwrites_with"] = digest_of(input_ids)  # so that it can be resumed without the option
     elif ledger.run.get("revising"):
-        raise FacereduceError(f"a command that was changing {workspace.output} did not finish. Run that one again.")
+        raise FacereduceError(f"a command that was changing {workspace.shown} did not finish. Run that one again.")
     else:
         run = _run_to_continue(ledger, fingerprint, earlier, run, options.quiet)
         if limit and with_results and not with_results["limit"] and not ledger.run["limit"]:
             raise FacereduceError(
-                f"{workspace.output} holds results of a run on the whole input, which a trial would drop. Use another "
+                f"{workspace.shown} holds results of a run on the whole input, which a trial would drop. Use another "
                 "output, or --overwrite."
             )
         ledger.refuse_edited_files()
         if with_results and not with_results["limit"] and run.get("overwrites_with") != digest_of(input_ids):
             earlier_ids = (read_record(workspace.input_record) or {}).get("files", "")
-            lost = guards.lost_input(workspace.output, earlier_ids, input_ids, job.input_format.has_ids)
+            lost = guards.lost_input(workspace.shown, earlier_ids, input_ids)
     if lost and not (isinstance(job, ScanJob) and ledger.manifest):
         raise lost
     for sentence in fingerprint.blind_spots(run):
@@ -172,7 +172,7 @@ def _begin(
 
 def _run_to_continue(ledger: Ledger, fingerprint: Fingerprint, earlier: list[Run], afresh: Run, quiet: bool) -> Run:
     """If no earlier run was of this very job, a result is not given up."""
-    with_results, output = ledger.run_with_results, ledger.workspace.output
+    with_results, output = ledger.run_with_results, ledger.workspace.shown
     same = [run for run in earlier if not fingerprint.differences(run)]
     if trusted := [run for run in same if not fingerprint.reason_to_redo(run)]:
         return upgrade.continued(trusted[0], digest_of(fingerprint.digests))
@@ -185,8 +185,10 @@ def _run_to_continue(ledger: Ledger, fingerprint: Fingerprint, earlier: list[Run
     elif with_results["job"] != afresh["job"]:
         whose = f"another job, {with_results['job']}"
     else:
-        changed = (_AS_USERS_SAY.get(name, name) for name in fingerprint.differences(with_results))
-        whose = f"a run with different {', '.join(changed)}"
+        changed = fingerprint.differences(with_results)
+        # A field that only one of them has follows from another field.
+        changed = sorted(set(changed) & fingerprint.digests.keys() & with_results["fingerprint"].keys()) or changed
+        whose = f"a run with different {', '.join(_AS_USERS_SAY.get(name, name) for name in changed)}"
     raise FacereduceError(f"{output} holds results of {whose}. Use another output, or --overwrite.")
 
 
@@ -196,7 +198,7 @@ def _behind(workspace: Workspace) -> Iterator[None]:
     results = [each for each in (workspace, workspace.enclosing) if each and each.manifest.stat()]
     markers = [each.behind for each in results if not each.behind.stat()]
     for marker in markers:
-        marker.write(b"")
+        marker.touch()
     try:
         yield
     except InputLost:  # the run was refused after all

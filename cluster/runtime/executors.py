@@ -1,7 +1,6 @@
 """Where attempts run: as Ray tasks, on Ray actors, or in this process."""
 
 import copy
-import logging
 import os
 import sys
 from collections.abc import Hashable
@@ -49,10 +48,7 @@ def connect() -> bool:
         if _started_ray:
             local_ray.start()
         else:
-            import ray
-
-            with local_ray.empty_folder():
-                ray.init(logging_level=logging.ERROR)
+            local_ray.init()
     return _started_ray
 
 

@@ -10,9 +10,11 @@ import os
 import secrets
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir
+from typing import Any
 from unittest import mock
+
+from facereduce.cluster.storage.location import printable
 
 
 def start() -> None:
@@ -28,19 +30,26 @@ def start() -> None:
 
     # The caller may have imported Ray before the variables were set.
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    with empty_folder(), ExitStack() as patches:
+    with ExitStack() as patches:
         patches.enter_context(mock.patch.object(services, "start_api_server", return_value=("", None)))
         patches.enter_context(mock.patch.object(node.Node, "start_monitor"))  # the autoscaler's
         # As if the dashboard were not installed: its agent then loads no metrics reporters, a second of CPU.
         patches.enter_context(mock.patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError()))
-        ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR)
+        init(address="local", include_dashboard=False)
     atexit.register(ray.shutdown)
 
 
-@contextmanager
-def empty_folder() -> Iterator[None]:
+def init(**options: Any) -> None:
     """Workers import first from the folders of the driver and its script, where a stray file would shadow a library."""
-    folder = tempfile.TemporaryDirectory(prefix="facereduce-")
-    atexit.register(folder.cleanup)
-    with chdir(folder.name), mock.patch.object(sys, "argv", [os.path.join(folder.name, "driver")]):
-        yield
+    import ray
+    from ray._private import utils
+
+    empty = tempfile.TemporaryDirectory(prefix="facereduce-")
+    atexit.register(empty.cleanup)
+    command_line = printable(utils.get_entrypoint_name())  # Ray fails on one that is not UTF-8
+    with (
+        chdir(empty.name),
+        mock.patch.object(sys, "argv", [os.path.join(empty.name, "driver")]),
+        mock.patch.object(utils, "get_entrypoint_name", return_value=command_line),
+    ):
+        ray.init(logging_level=logging.ERROR, **options)

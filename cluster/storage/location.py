@@ -180,6 +180,13 @@ class Location:
         if durable:
             self.parent.sync()
 
+    def touch(self) -> None:
+        """An empty file needs no partial one, which a kill would leave behind."""
+        if self.root:
+            self.write(b"")
+        else:
+            self._upload(b"")
+
     def _upload(self, data: bytes) -> None:
         with self.create() as stream:
             stream.write(data)

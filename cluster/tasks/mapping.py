@@ -41,9 +41,7 @@ class MapTask(Task):
         if name := self.split.pieces[0].file.input_name:
             object.__setattr__(job, "input_name", name)
         if isinstance(job, SplitJob) and defines(job, "map_split"):
-            pieces = readable(self.split.pieces, attempt.tally)
-            output = job.map_split((piece, self._handed_over(attempt, piece)) for piece in pieces)
-            chunks: Iterator[Chunk] = attempt.output_of("map_split", output)
+            chunks: Iterator[Chunk] = attempt.output_of("map_split", job.map_split(self._by_file(attempt)))
         else:
             chunks = Mapper(attempt, self.suspects, "map_batch").chunks(self.batches(attempt, self.split.pieces))
         if is_keyed(job):
@@ -62,10 +60,20 @@ class MapTask(Task):
             attempt.tally.counters["records_in"] += len(batch)
             yield batch
 
-    def _handed_over(self, attempt: Attempt, piece: Piece) -> Iterator[pa.Table]:
-        for batch in self.batches(attempt, [piece]):
-            yield batch
-            attempt.tally.counters["records_done"] += len(batch)
+    def _by_file(self, attempt: Attempt) -> Iterator[tuple[Piece, Iterator[pa.Table]]]:
+        input_format, tally = attempt.job.input_format, attempt.tally
+
+        def counted(batches: Iterator[pa.Table], *counters: str) -> Iterator[pa.Table]:
+            for batch in batches:
+                yield batch
+                tally.counters.update(dict.fromkeys(counters, len(batch)))
+
+        for piece in readable(self.split.pieces, tally):
+            if piece.file.limit or input_format.has_ids:  # these are cut short, or labelled, as a whole
+                yield piece, counted(self.batches(attempt, [piece]), "records_done")
+            else:
+                for inner, batches in input_format.by_file(piece, tally):
+                    yield inner, counted(batches, "records_in", "records_done")
 
     def learn_from(self, failure: AttemptFailure) -> bool:
         return self.suspects.learn(failure)

@@ -63,13 +63,14 @@ def refuse_renumbering(groups: str, results: Sources, folder: str, overwrite: bo
 
 
 def export_groups(groups: Result, results: Sources, folder: str, **options: Any) -> None:
-    marker = Location.parse(folder) / MARKER
-    if marker.stat() and marker.read() == _stamp(groups).encode():
-        return  # what has been moved out since is to stay out
-    job = ExportGroups(results, groups)
-    if failed := run(job, results, folder, **options | {"overwrite": True}).counters["errors"]:
-        raise FacereduceError(f"the faces in {failed:,} photos were not exported. Mend that, and run it again.")
-    marker.write(_stamp(groups).encode())
+    """After `refuse_renumbering`: crops in a finished export are of these groups, and those moved out stay out."""
+    marker, stamp = Location.parse(folder) / MARKER, _stamp(groups).encode()
+    if not (marker.stat() and (marker.read() == stamp or marker.parent.files(Photos().skips))):
+        marker.delete()
+        job = ExportGroups(results, groups)
+        if failed := run(job, results, folder, **options | {"overwrite": True}).counters["errors"]:
+            raise FacereduceError(f"the faces in {failed:,} photos were not exported. Mend that, and run it again.")
+    marker.write(stamp)
 
 
 def _stamp(groups: Result) -> str:

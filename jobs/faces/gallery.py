@@ -90,7 +90,7 @@ class EmbedPortraits(ModelJob):
 
 def _cached(cache: Location, made_by: dict[bytes, bytes]) -> dict[str, dict[str, Any]]:
     with suppress(OSError, pa.ArrowInvalid):
-        table = pq.ParquetFile(pa.BufferReader(cache.read())).read()
+        table = pq.ParquetFile(pa.BufferReader(cache.read()), pre_buffer=False).read(use_threads=False)
         if made_by.items() <= table.schema.metadata.items():
             return {row["file"]: row for row in table.to_pylist()}
     return {}

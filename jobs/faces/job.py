@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from facereduce import Photos
+from facereduce import FacereduceError, Photos
 from facereduce.jobs.duplicates.skip import WithoutCopies
 from facereduce.jobs.faces.gallery import EmbedPortraits
 from facereduce.jobs.faces.model_job import WORKERS_PER_GPU, fingerprint_of, model_errors_are_fatal
@@ -53,6 +53,11 @@ class Faces(NamesFaces, ScanFaces):
         self._earlier: dict[str, Any] | None = None
 
     def continue_from(self, about: dict[str, Any]) -> None:
+        if about.get("gallery") and not self.naming.folder:
+            raise FacereduceError(
+                f"the output was named from {about['gallery']['folder']}, and would lose every name. Give a --gallery, "
+                "or --overwrite."
+            )
         self._earlier = about
         with model_errors_are_fatal():
             self.models = self.choice.models(embeds=bool(self.models.embedder), earlier=upgraded(about))

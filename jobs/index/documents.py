@@ -23,7 +23,6 @@ from facereduce.toolkit import (
 )
 
 ID = "\0id"
-_NOT_TEXT = "it is a photo, not text"
 _TERMS = pa.list_(pa.string())
 _TEXT_FILES = pa.schema({ID: pa.string(), "content": pa.string()})
 
@@ -37,7 +36,8 @@ class Documents(Format):
         return [] if self._is_one_document(piece.file) else self.rows.cuts(piece, wanted)
 
     def batches(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[pa.Table]:
-        for are_documents, run in groupby(self._unpacked(pieces, tally), lambda each: self._is_one_document(each.file)):
+        unpacked = self.rows.unpacked(pieces, tally)
+        for are_documents, run in groupby(unpacked, lambda each: self._is_one_document(each.file)):
             if are_documents:
                 yield from batched(self._texts(run, tally), _TEXT_FILES)
             else:
@@ -61,13 +61,6 @@ class Documents(Format):
                 tally.reject_unread(None, f"the row has no id: {row!r:.200}")
             yield table.select([number, *fields]).rename_columns([ID, *(names[at] for at in fields)]).filter(has_id)
 
-    def _unpacked(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[Piece]:
-        for each in self.rows.unpacked(pieces, tally):
-            if isinstance(each, Piece):
-                yield each
-            else:
-                tally.reject_unread(each[0], _NOT_TEXT)
-
     def _is_one_document(self, file: InputFile) -> bool:
         """A text file is a table if its suffix or the options say so, or if it was named and has an id column."""
         if self.id or self.rows.is_json_lines(file) or file.content_suffix in (".csv", ".tsv", ".tab"):
@@ -80,7 +73,7 @@ class Documents(Format):
     def _texts(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[tuple[str, str]]:
         for piece in pieces:
             if is_photo(piece.file.name, b""):
-                tally.reject_unread(piece.file.id, _NOT_TEXT, str(piece.file.location))
+                tally.reject_unread(piece.file.id, Rows.NOT_TEXT, str(piece.file.location))
             else:
                 yield piece.file.id, self.rows.whole_text(piece.file)
 

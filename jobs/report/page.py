@@ -1,5 +1,6 @@
 """Puts the survey, its pictures, the groups and the duplicates on the page."""
 
+import posixpath
 import sys
 from datetime import datetime
 from typing import Any
@@ -51,7 +52,7 @@ def write_report(
     ]
     page = render(
         "page.html",
-        title=location.name,
+        title=posixpath.basename(str(location)),
         results=str(location),
         finished=finished or datetime.fromtimestamp(written / 1e9),
         limit=result and result.limit,

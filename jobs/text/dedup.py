@@ -3,7 +3,6 @@
 import csv
 import pickle
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from facereduce.toolkit import (
     ExtendedJob,
     InputFile,
     Kind,
+    Location,
     Output,
     Piece,
     Sources,
@@ -46,12 +46,14 @@ def dedup_job(
     header: bool = False,
     delimiter: str | None = None,
     encoding: str = "utf-8",
+    output: str = "",
 ) -> Job:
-    """The inputs are needed here because the first one's header names the output's columns."""
+    """The first input's header names the output's columns. For an `output` of lines, JSON Lines stay whole."""
     options: dict[str, Any] = {"header": header, "delimiter": delimiter, "encoding": encoding}
     rows = Rows(key, **options) if key else WholeLines(**options)
     files = [file for file in list_inputs(inputs, rows) if file.size]
-    dialect, columns, source, is_typed = _first_table(files, rows)
+    keeps_lines = Location.parse(output).suffix in (".txt", ".jsonl")
+    dialect, columns, source, is_typed = _first_table(files, rows, keeps_lines)
     if is_typed and columns:
         typed_rows = Rows(key, only=bool(key and not keep_first), typed=True, **options)
         return FirstTypedRows(typed_rows, columns, columns[_place_of(key, columns, source)] if key else None, files)
@@ -63,14 +65,14 @@ def dedup_job(
     return FirstRows(rows, columns, columns[number]) if columns else FirstRawRows(rows)
 
 
-def _first_table(files: list[InputFile], rows: Rows) -> tuple[Dialect, list[str], str, bool]:
+def _first_table(files: list[InputFile], rows: Rows, keeps_lines: bool) -> tuple[Dialect, list[str], str, bool]:
     """Its dialect, its columns, its path, and whether its cells have types."""
     readable = (Piece.whole(file) for file in files if file.is_readable())
-    for piece in (each for each in rows.unpacked(readable, Tally()) if isinstance(each, Piece)):
+    for piece in rows.unpacked(readable, Tally()):
         file, kind = piece.file, sniff(piece.file)
         if kind is Kind.OTHER and not rows.is_json_lines(file):
             return (dialect := rows.dialect(file)), dialect.columns, str(file.location), False
-        if not rows.required and kind is not Kind.PARQUET:
+        if not rows.required and (kind is Kind.SEQUENCE or (kind is Kind.OTHER and keeps_lines)):
             return _PLAIN, [], str(file.location), kind is Kind.OTHER
         if first := next(filter(len, (rows if rows.required else Rows()).read_files([file])), None):
             return _PLAIN, first.column_names, str(file.location), True
@@ -106,8 +108,10 @@ class DistinctLines(_FirstOfEachKey):
 
     def export_batch(self, rows: pa.Table, suffix: str) -> pa.Table:
         """A delimited file gets each line's cells, and a header only if the input had one."""
-        if self.are_json and suffix == ".jsonl" and len(rows):
-            return _from_json(rows[0].to_pylist())
+        if self.are_json and suffix == ".jsonl":
+            if not pc.all(pc.match_substring_regex(rows[0], r"^\s*\{.*\}\s*$"), min_count=0).as_py():
+                raise FacereduceError("a line is not a JSON object. Write to .txt, which takes any line.")
+            return rows.rename_columns([Rows.JSON_LINE])
         if suffix not in (".csv", ".tsv"):
             return rows
         cells = [self._cells(line) for line in rows[0].to_pylist()]
@@ -214,14 +218,6 @@ def _parquet_schema(file: InputFile) -> pa.Schema | None:
     with suppress(pa.ArrowInvalid), file.open() as stream:
         return pq.read_schema(stream)
     return None
-
-
-def _from_json(lines: list[str]) -> pa.Table:
-    try:
-        rows = [dict(entries.items()) for entries in map(Rows(typed=True).parse_json, lines)]
-    except (ValueError, AttributeError):
-        raise FacereduceError("a line is not a JSON object. Write to .txt, which keeps lines whole.") from None
-    return table_of_columns({name: [row.get(name) for row in rows] for name in dict.fromkeys(chain(*rows))})
 
 
 def _texts(names: list[str]) -> pa.Schema:

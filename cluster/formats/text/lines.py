@@ -1,11 +1,12 @@
 """Text files as arrays of lines, by Hadoop's rules: LF, CRLF or CR ends a line, and a BOM is dropped."""
 
 import codecs
+import lzma
 import re
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,8 @@ from facereduce.cluster.formats.format import BATCH_BYTES, InputFile, Piece
 from facereduce.cluster.storage.remote import is_storage_failure
 
 MAX_LINE_BYTES = 256 << 20
-COMPRESSED = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {b"BZh%d1AY&SY" % n: "bz2" for n in range(1, 10)}
+COMPRESSED = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ\0": "xz"}
+COMPRESSED |= {b"BZh%d1AY&SY" % n: "bz2" for n in range(1, 10)}
 
 
 class Block(NamedTuple):
@@ -35,6 +37,12 @@ class Block(NamedTuple):
 
 def compression_of(head: bytes) -> str | None:
     return next((name for magic, name in COMPRESSED.items() if head.startswith(magic)), None)
+
+
+def decompressed(stream: BinaryIO, compression: str | None) -> Any:
+    if compression == "xz":
+        return lzma.LZMAFile(stream)
+    return pa.CompressedInputStream(stream, compression) if compression else stream
 
 
 def is_utf8(encoding: str) -> bool:
@@ -110,7 +118,7 @@ def _utf8_chunks(piece: Piece, encoding: str, size: int) -> Iterator[bytes]:
     with piece.file.open() as stream:
         compression = compression_of(stream.read(10)) if piece.start == 0 else None
         stream.seek(piece.start)
-        source = pa.CompressedInputStream(stream, compression) if compression else stream
+        source = decompressed(stream, compression)
         decoder = None if is_utf8(encoding) else codecs.getincrementaldecoder(encoding)()
         # Past its end, a piece needs only the rest of one line.
         left = None if compression or decoder else piece.end - piece.start
@@ -123,7 +131,7 @@ def _utf8_chunks(piece: Piece, encoding: str, size: int) -> Iterator[bytes]:
                 decoder.decode(b"", final=True)
         except UnicodeError as error:
             raise not_decodable(piece.file, encoding, str(error)) from None
-        except OSError as error:
+        except (OSError, EOFError, lzma.LZMAError) as error:
             if compression and not is_storage_failure(error):
                 raise FacereduceError(f"{piece.file.location} is damaged: {error}") from None
             raise

@@ -17,6 +17,7 @@ from facereduce.cluster.formats.values import has_sources, rows_of, to_text
 
 HADOOP_BLOCK_BYTES = 128 << 20
 HADOOP_SLOP = 0.1  # of a block, by which a file's last split may be longer
+_LINES = pa.schema({"line": pa.binary()})
 
 
 class RawLines(Records):
@@ -35,20 +36,24 @@ class RawLines(Records):
         last = piece.end - int(HADOOP_SLOP * HADOOP_BLOCK_BYTES)
         return list(range(piece.start + HADOOP_BLOCK_BYTES, last, HADOOP_BLOCK_BYTES))
 
+    def by_file(self, piece: Piece, tally: Tally) -> Iterator[tuple[Piece, Iterator[pa.Table]]]:
+        return ((each, map(_as_lines, tables)) for each, tables in super().by_file(piece, tally))
+
     def read(self, piece: Piece, tally: Tally) -> Iterator[pa.Table]:
-        if sniff(piece.file) is Kind.OTHER and not is_photo(piece.file.name, piece.file.head()):
-            found = (block.text().view(pa.binary()) for block in lines.blocks(piece, self.encoding, any_bytes=True))
-        else:
-            found = (_as_lines(table) for table in super().read(piece, tally))
-        return (pa.table({"line": each}) for each in found)
+        if sniff(piece.file) is not Kind.OTHER or is_photo(piece.file.name, piece.file.head()):
+            return super().read(piece, tally)
+        blocks = lines.blocks(piece, self.encoding, any_bytes=True)
+        return (pa.table([block.text().view(pa.binary())], schema=_LINES) for block in blocks)
 
 
-def _as_lines(table: pa.Table) -> pa.Array:
+def _as_lines(table: pa.Table) -> pa.Table:
+    if table.schema == _LINES:
+        return table
     if has_sources(table):
         table = table.remove_column(2)
     rows = (list(row.values()) for row in rows_of(table))
     texts = ("\t".join(map(_cell, cells[:1] if cells[1:] == [None] else cells)) for cells in rows)
-    return pa.array((text.encode(errors="surrogateescape") for text in texts), pa.binary())
+    return pa.table([[text.encode(errors="surrogateescape") for text in texts]], schema=_LINES)
 
 
 def _cell(value: Any) -> str:

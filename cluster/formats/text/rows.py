@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -43,6 +43,8 @@ class Rows(Records):
     """
 
     FIELDS = "fields"
+    JSON_LINE = "\x01json"  # a column of JSON texts, which a .jsonl file gets as they are
+    NOT_TEXT = "it is a photo, not text"
 
     def __init__(
         self,
@@ -66,12 +68,16 @@ class Rows(Records):
     def is_json_lines(self, file: InputFile) -> bool:
         return file.content_suffix in (".jsonl", ".ndjson", ".json")
 
-    def parse_json(self, line: str) -> Any:
-        return _TYPED_JSON.decode(line) if self.typed else _JSON_AS_TEXT.decode(line)
-
     def text_cuts(self, piece: Piece, wanted: list[int]) -> list[int]:
         quoted_by = "" if self.is_json_lines(piece.file) else self.dialect(piece.file).quoted_by
         return lines.record_cuts(piece, wanted, self.encoding, quoted_by) if quoted_by else wanted
+
+    def unpacked(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[Piece]:
+        for each in super().unpacked(pieces, tally):
+            if isinstance(each, Piece):
+                yield each
+            else:
+                tally.reject_unread(each[0], self.NOT_TEXT)
 
     def read(self, piece: Piece, tally: Tally) -> Iterator[pa.Table]:
         if containers.sniff(piece.file) is not Kind.OTHER:
@@ -143,7 +149,7 @@ class Rows(Records):
                 tally.counters["empty_rows"] += 1
                 continue
             try:
-                entries = self.parse_json(line).items()
+                entries = (_TYPED_JSON if self.typed else _JSON_AS_TEXT).decode(line).items()
                 if "\\ud" in line or "\\uD" in line:
                     to_text(dict(entries)).encode()  # half of a surrogate pair is not text
             except (ValueError, AttributeError, RecursionError):

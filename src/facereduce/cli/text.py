@@ -37,8 +37,8 @@ def dedup(
     from facereduce import run
     from facereduce.jobs.text.dedup import dedup_job
 
-    job = dedup_job(inputs, _column(key), keep_first=bool(keep), header=header, delimiter=delimiter, encoding=encoding)
-    run(job, inputs, output, **engine)
+    reading: Given = {"header": header, "delimiter": delimiter, "encoding": encoding}
+    run(dedup_job(inputs, _column(key), keep_first=bool(keep), output=output, **reading), inputs, output, **engine)
 
 
 @app.command()

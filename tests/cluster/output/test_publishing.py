@@ -200,3 +200,37 @@ def test_an_unfinished_overwrite_is_resumed_on_its_own_input_and_on_no_other():
     with pytest.raises(FacereduceError, match="stopped"):
         mapped_by("wrong", "out", overwrite=True)
     assert mapped_by("in", "out") == ([], {"a": "default", "b": "default"})
+
+
+def test_parts_whose_records_are_gone_do_not_stay_beside_new_ones():
+    run(Lines(), write("in", "a\n"), "out", **HERE)
+    shutil.rmtree("out/_facereduce")
+    run(Lines(), "in", "out", overwrite=True, **HERE)
+    assert len(list(Path("out").glob("part-*"))) == 1
+
+
+def test_old_and_new_shards_are_never_read_together():
+    for moment in range(1, 200):
+        shutil.rmtree("out", ignore_errors=True), shutil.rmtree("in", ignore_errors=True)
+        write("in/a.jpg", JPEG)
+        run(Pack(), "in", "out", **HERE)
+        os.rename("in/a.jpg", "in/b.jpg")
+        try:
+            with stopping(moment, Killed):
+                run(Pack(), "in", "out", **HERE)
+            break
+        except Killed:
+            assert [row["key"] for row in cat("out")] in (["a.jpg"], ["b.jpg"])
+    assert 20 < moment < 199
+
+
+def test_a_project_that_has_moved_as_a_whole_goes_on_and_other_input_does_not():
+    def chain(project, first="first"):
+        return run(Job(), run(Lines(), f"{project}/in", f"{project}/{first}", **HERE), f"{project}/second", **HERE)
+
+    write("here/in", "a\n")
+    rows = list(chain("here"))
+    os.rename("here", "there")
+    assert list(chain("there")) == rows
+    with pytest.raises(FacereduceError, match="1 of the 1 inputs"):
+        chain("there", "other")

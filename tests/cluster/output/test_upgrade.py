@@ -94,6 +94,14 @@ def test_forget_reaches_it_and_it_grows_after_that(format_2, models, scanned):
     assert names_in("faces") == dict.fromkeys(NAMES) | {"eileen-collins.jpg": "Eileen Collins"} and scanned == [0]
 
 
+def test_its_export_of_groups_is_left_as_it_is(format_2):
+    os.utime("unsorted/.exported-from")
+    os.remove("groups/_facereduce/inputs.json")  # which has the paths where the samples were made
+    Path("unsorted/group-0001").rename("unsorted/Al")
+    facereduce("group", "unnamed", "-o", "groups", "--export", "unsorted", "--local")
+    assert {path.parent.name for path in Path("unsorted").glob("*/*.jpg")} == {"Al"}
+
+
 def test_other_options_are_still_refused(second_release, tmp_path):
     source, output = write(tmp_path / "in", "a\n"), tmp_path / "out.txt"
     facereduce("stream", source, "-o", output, "--mapper", "cat", "--local", env={"PYTHONPATH": str(second_release)})

@@ -83,7 +83,7 @@ def test_after_any_changes_the_output_is_a_fresh_runs(tmp_path, kind):
 
 def test_overwrite_removes_only_what_was_written(tmp_path):
     source, notes = write(tmp_path / "in", "a"), write(tmp_path / "out/part-00000", "mine")
-    with pytest.raises(FacereduceError, match="did not write"):
+    with pytest.raises(FacereduceError, match="accounts for"):
         run(WordCount(), source, tmp_path / "out", **HERE)
     for job in WordCount(), Job():
         result = run(job, source, tmp_path / "out", **HERE, overwrite=True)

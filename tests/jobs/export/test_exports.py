@@ -73,7 +73,7 @@ def test_a_users_file_or_edit_is_never_replaced_unasked(tmp_path):
     source, output = write(tmp_path / "in/a.jpg", JPEG).parent, tmp_path / "out"
     with pytest.raises(FacereduceError, match="both input and output"):
         run(Reverses(), source, source, overwrite=True, **HERE)
-    with pytest.raises(FacereduceError, match="did not write"):
+    with pytest.raises(FacereduceError, match="accounts for"):
         run(Reverses(), source, write(tmp_path / "mine/a.jpg", "mine").parent, **HERE)
     run(Reverses(), source, output, **HERE)
     write(output / "a.jpg", "retouched")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import HERE, cat, names_in, write
 
-from facereduce import run
+from facereduce import FacereduceError, run
 from facereduce.jobs.faces import Faces
 from facereduce.jobs.faces.match import Match
 from facereduce.jobs.faces.model_job import ModelJob
@@ -80,3 +80,9 @@ def test_a_raised_threshold_is_said(models, capsys):
     naming.gallery = Gallery.build(names, names, vectors, models.thresholds)
     naming.report()
     assert f"raised by {naming.gallery.tightened_by:.3f}" in capsys.readouterr().err
+
+
+def test_a_gallery_that_is_left_out_costs_no_name(event):
+    with pytest.raises(FacereduceError, match="would lose every name"):
+        run(Faces(keep_embeddings=True), "photos", "faces", **HERE)
+    assert "Ann Lee" in names_in("faces").values()

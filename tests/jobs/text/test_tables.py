@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from photo_files import JPEG, tar_of, zip_of
-from support import HERE, cat, json_lines, write
+from support import HERE, cat, facereduce, write
 
 from facereduce import Job, Rows, run, stream
 from facereduce.cluster.formats import records
@@ -26,7 +26,7 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 def dedup(source, output, key=None, **options):
-    return run(dedup_job(source, key, **options), source, output, **HERE)
+    return run(dedup_job(source, key, output=output, **options), source, output, **HERE)
 
 
 TABLE = pa.table(
@@ -51,11 +51,25 @@ def test_parquet_keeps_its_types(output, key, keep_first):
 ROWS = [{"id": 2, "n": 1.5, "N": "x", "more": {"a": [1]}}, {"id": "b", "n": 2, "N": None, "more": {"b": True}}]
 
 
+@pytest.mark.parametrize("output", ["out.jsonl", "out.parquet", "out"])
 @pytest.mark.parametrize(("key", "keep_first"), [("id", True), (None, False)])
-def test_json_lines_keep_theirs(key, keep_first):
+def test_json_lines_keep_theirs(key, keep_first, output):
     write("in.jsonl", "".join(json.dumps(row) + "\n" for row in ROWS * 2))
-    dedup("in.jsonl", "out.jsonl", key, keep_first=keep_first)
-    assert sorted(map(repr, json_lines(Path("out.jsonl").read_text()))) == sorted(map(repr, ROWS))
+    dedup("in.jsonl", output, key, keep_first=keep_first)
+    assert sorted(map(repr, cat(output))) == sorted(map(repr, ROWS))
+
+
+def test_whole_json_lines_stay_as_they_are():
+    dedup(write("in.jsonl", '{"b":2.50}\n{"a": 1}\n{"b":2.50}\n'), "out.jsonl")
+    assert Path("out.jsonl").read_text() == '{"a": 1}\n{"b":2.50}\n'
+
+
+def test_times_with_nanoseconds_stay_apart():
+    times = pa.array([1700000000123456789, 1700000000123456788, 1700000000123456789], pa.timestamp("ns"))
+    pq.write_table(pa.table({"at": times}), "in.parquet")
+    write("without/pandas.py", "raise ImportError")
+    facereduce("dedup", "in.parquet", "-o", "out.csv", "--local", env={"PYTHONPATH": "without"})
+    assert [line[-9:] for line in Path("out.csv").read_text().split("\n")[1:3]] == ["123456788", "123456789"]
 
 
 def test_files_whose_types_differ():
@@ -82,19 +96,21 @@ TEXTS = {"a.txt": b"apple pear\n", "sub/b.txt.gz": gzip.compress(b"apple\n"), ".
 
 
 @pytest.mark.parametrize("held_bytes", [4, 1 << 20])
-@pytest.mark.parametrize("name", ["in.zip", "in.tar", "in.tgz"])
+@pytest.mark.parametrize("name", ["in.zip", "in.tar", "in.tar.gz", "in.tar.xz"])
 def test_an_archive_is_read_as_its_folder_would_be(name, held_bytes, monkeypatch):
     monkeypatch.setattr(records, "MOST_HELD_BYTES", held_bytes)
 
     def packed(members):
-        return write(name, zip_of(members) if "zip" in name else tar_of(members, "w:gz" if "gz" in name else "w"))
+        return write(name, zip_of(members) if "zip" in name else tar_of(members, "w:" + name[7:]))
 
     result = run(WordCount(), packed(TEXTS | {"clip.mov": b"\0\0", "inner.zip": zip_of({})}), "counts", **HERE)
     assert dict(result) == {"apple": 2, "pear": 1} and [e["key"] for e in result.errors()] == ["clip.mov", "inner.zip"]
     assert sorted(key for key, _ in stream(packed(TEXTS), "lines", "cat", **HERE)) == ["apple", "apple pear"]
+    named = stream(packed({"a.txt": b"1", "b.jpg": JPEG}), "named", 'basename "$map_input_file"; cut -f1', **HERE)
+    assert {key for key, _ in named} == {"a.txt", "1", name, "b.jpg"}
     build_index(packed(TEXTS | {"photo.jpg": JPEG}), "index", **HERE)
     assert [id for id, _ in Index("index").search("pear")] == [f"{name}/a.txt"]
-    tables = {"a.csv": b"id;name\n1;Ada\n", "b.csv": b"name,id\nAlan,2\nother,1\n"}
+    tables = {"a.jpg": JPEG, "a.csv": b"id;name\n1;Ada\n", "b.csv": b"name,id\nAlan,2\nother,1\n"}
     dedup(packed(tables), "out.csv", "id", keep_first=True)
     assert Path("out.csv").read_text() == "id,name\n1,Ada\n2,Alan\n"
     assert list(run(Job(), packed({"a.jpg": JPEG, "a.cls": b"7"}), "mixed", **HERE)) == [("a.jpg", JPEG), (0, "7")]
@@ -103,5 +119,5 @@ def test_an_archive_is_read_as_its_folder_would_be(name, held_bytes, monkeypatch
 @pytest.mark.parametrize("key", [None, "id"])
 def test_numbers_with_more_digits_than_a_float_stay_apart(key):
     ids = ["0.5", "12345678901234567890.1", "12345678901234567890.2"]
-    dedup(write("in.jsonl", "".join(f'{{"id": {id}}}\n' for id in ids)), "out.jsonl", key)
-    assert [str(row["id"]) for row in cat("out.jsonl")] == ids
+    dedup(write("in.jsonl", "".join(f'{{"id": {id}}}\n' for id in ids)), "out", key)
+    assert sorted(str(row["id"]) for row in cat("out")) == ids
