@@ -22,6 +22,7 @@ MOST_TAR_PIECES = 16  # each has to walk the headers before it
 LEAST_REMOTE_TAR_PIECE = 256 << 20  # and on a store, to fetch most of what lies between them
 MOST_ZIP_PIECES = 256  # each has to read the list of all its files
 SAMPLE_RECORDS = 8
+_TAR_SUFFIXES = ".tar", ".tgz", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst"
 
 
 class Kind(Enum):
@@ -34,14 +35,14 @@ class Kind(Enum):
 
 def kind_of(file: InputFile, head: bytes) -> Kind:
     """The suffix counts too, so that a shard with a ruined start is reported and not passed over."""
-    suffix = file.location.suffix
-    if sequencefile.is_sequence_file(head) or suffix == ".seq":
+    name = (file.real or file.name).lower()
+    if sequencefile.is_sequence_file(head) or name.endswith(".seq"):
         return Kind.SEQUENCE
-    if head.startswith(b"PAR1\x15") or suffix == ".parquet":
+    if head.startswith(b"PAR1\x15") or name.endswith(".parquet"):
         return Kind.PARQUET
-    if head.startswith((b"ustar\0", b"ustar  \0"), 257) or suffix in (".tgz", ".txz") or file.content_suffix == ".tar":
+    if head.startswith((b"ustar\0", b"ustar  \0"), 257) or name.endswith(_TAR_SUFFIXES):
         return Kind.TAR
-    if suffix == ".zip" or (not suffix and head.startswith(b"PK\3\4")):  # not by content alone: a .docx is a zip too
+    if name.endswith(".zip") or (head.startswith(b"PK\3\4") and not file.location.suffix):  # a .docx is a zip too
         return Kind.ZIP
     return Kind.OTHER
 

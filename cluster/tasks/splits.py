@@ -100,12 +100,14 @@ class Plan:
 
     def _gaps(self) -> Iterator[Gap]:
         for place, file in enumerate(self._files):
-            if not self._whole[place]:
+            if covered := self._covered.get(place):
                 at = 0
-                for start, end in [*sorted(self._covered.get(place, ())), (file.size, file.size)]:
-                    if start > at or file.size == 0:
+                for start, end in [*sorted(covered), (file.size, file.size)]:
+                    if start > at:
                         yield Gap(place, at, start)
                     at = end
+            elif not self._whole[place]:
+                yield Gap(place, 0, file.size)
 
     def splits(self, input_format: Format, workers: int, least: int, most: int) -> list[Split]:
         """Enough that every worker has several, and smaller toward the end so that they finish together."""
@@ -124,7 +126,7 @@ class Plan:
                 cuts.append(at := at + size())
                 left -= at - (cuts[-2] if len(cuts) > 1 else start)
             left -= end - at + FILE_COST
-            cuts = _allowed_cuts(input_format, Piece(file, start, end), cuts)
+            cuts = cuts and _allowed_cuts(input_format, Piece(file, start, end), cuts)
             ranged = cuts or (start, end) != (0, file.size)
             follows = group and place == group[-1] + 1 and file.input_name == self._files[place - 1].input_name
             if group and (ranged or not follows or group_weight + weight > target):
@@ -199,6 +201,6 @@ def _parsed(made_from: str) -> tuple[list[str], tuple[int, int] | None]:
 
 def _allowed_cuts(input_format: Format, piece: Piece, wanted: list[int]) -> list[int]:
     try:
-        return input_format.cuts(piece, wanted) if wanted and not piece.file.limit else []
+        return input_format.cuts(piece, wanted) if not piece.file.limit else []
     except PermissionError:
         return []  # the map lists the file, once
