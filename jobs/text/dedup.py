@@ -109,8 +109,8 @@ class DistinctLines(_FirstOfEachKey):
     def export_batch(self, rows: pa.Table, suffix: str) -> pa.Table:
         """A delimited file gets each line's cells, and a header only if the input had one."""
         if self.are_json and suffix == ".jsonl":
-            if not pc.all(pc.match_substring_regex(rows[0], r"^\s*\{.*\}\s*$"), min_count=0).as_py():
-                raise FacereduceError("a line is not a JSON object. Write to .txt, which takes any line.")
+            if len(others := rows[0].filter(pc.invert(pc.match_substring_regex(rows[0], r"^\s*\{.*\}\s*$")))):
+                raise FacereduceError(f"the line {others[0].as_py()!r:.80} is not a JSON object. A .txt file takes it.")
             return rows.rename_columns([Rows.JSON_LINE])
         if suffix not in (".csv", ".tsv"):
             return rows
