@@ -16,7 +16,7 @@ from facereduce.jobs.index import BLOCKS, FIELDS, SCHEMA, ids_key
 from facereduce.jobs.index.query import Query, Words, parse
 from facereduce.jobs.index.tokens import Token, Tokenizer
 from facereduce.jobs.results.names import whole_name
-from facereduce.toolkit import Location, Lookup, rows_of
+from facereduce.toolkit import Location, Lookup, printable, rows_of
 
 K1, B = 1.2, 0.75
 
@@ -43,7 +43,7 @@ class Index:
 
     def search(self, query: str, top: int | None = None) -> list[tuple[str, float]]:
         """Ids and scores, best first and then by id. `top` is 10 by default, and 0 or an index of photos gives all."""
-        query = os.fsencode(query).decode(errors="backslashreplace")  # as a path that is not UTF-8 is stored
+        query = printable(query)  # as a path that is not UTF-8 is stored
         top = (0 if self._whole_names else 10) if top is None else top
         parsed = self._photo_query(query) if self._whole_names else parse(query, self._mean_length.keys())
         if not (found := self._evaluate(parsed)):

@@ -1,6 +1,5 @@
 """Puts the survey, its pictures, the groups and the duplicates on the page."""
 
-import posixpath
 import sys
 from datetime import datetime
 from typing import Any
@@ -14,7 +13,7 @@ from facereduce.jobs.report.templates import render
 from facereduce.jobs.results.corrections import FILE_NAME, Corrections
 from facereduce.jobs.results.face_rows import FaceRows
 from facereduce.jobs.results.provenance import origin_of
-from facereduce.toolkit import Location, about_file, list_inputs
+from facereduce.toolkit import Location, about_file, list_inputs, printable
 
 FACES_IN_A_SAMPLE = 40
 
@@ -52,7 +51,7 @@ def write_report(
     ]
     page = render(
         "page.html",
-        title=posixpath.basename(str(location)),
+        title=printable(location.name),
         results=str(location),
         finished=finished or datetime.fromtimestamp(written / 1e9),
         limit=result and result.limit,

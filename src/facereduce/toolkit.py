@@ -23,4 +23,4 @@ from facereduce.cluster.output.result import about_file
 from facereduce.cluster.run.driver import step_output
 from facereduce.cluster.runtime.workers import open_workers
 from facereduce.cluster.shuffle.sorting import key_starts
-from facereduce.cluster.storage.location import Location, unprintable
+from facereduce.cluster.storage.location import Location, printable, unprintable

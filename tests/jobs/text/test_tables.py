@@ -96,12 +96,14 @@ TEXTS = {"a.txt": b"apple pear\n", "sub/b.txt.gz": gzip.compress(b"apple\n"), ".
 
 
 @pytest.mark.parametrize("held_bytes", [4, 1 << 20])
-@pytest.mark.parametrize("name", ["in.zip", "in.tar", "in.tar.gz", "in.tar.xz"])
+@pytest.mark.parametrize("name", ["in.zip", "in.tar", "in.tgz", "in.tar.xz"])
 def test_an_archive_is_read_as_its_folder_would_be(name, held_bytes, monkeypatch):
     monkeypatch.setattr(records, "MOST_HELD_BYTES", held_bytes)
 
     def packed(members):
-        return write(name, zip_of(members) if "zip" in name else tar_of(members, "w:" + name[7:]))
+        return write(
+            name, zip_of(members) if "zip" in name else tar_of(members, "w:gz" if "gz" in name else "w:" + name[7:])
+        )
 
     result = run(WordCount(), packed(TEXTS | {"clip.mov": b"\0\0", "inner.zip": zip_of({})}), "counts", **HERE)
     assert dict(result) == {"apple": 2, "pear": 1} and [e["key"] for e in result.errors()] == ["clip.mov", "inner.zip"]
