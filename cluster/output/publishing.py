@@ -110,7 +110,9 @@ def _move(workspace: Workspace, staged_name: str, name: str, seen: Seen) -> None
             except OSError as error:
                 if error.errno != errno.EXDEV:  # as when another disk is mounted among the user's photos
                     raise
-                target.write(staged.read(), private=staged.is_private())
+                with target.replacing(private=True) as stream:
+                    stream.write(staged.read())
+                    os.fchmod(stream.fileno(), os.stat(staged.path).st_mode)
                 staged.delete()
 
 

@@ -159,6 +159,9 @@ def test_a_file_reaches_another_disk_that_is_mounted_inside_the_output(monkeypat
     monkeypatch.setattr(os, "replace", replace)
     run(Appends(), write("in", "disk/a\n"), "out", **HERE)
     assert os.listdir("out/disk") == ["a"] and Path("out/disk/a").read_text() == "+"
+    os.chmod(write("out/disk/a", "mine"), 0o640)
+    run(Appends(), "in", "out", overwrite=True, **HERE)
+    assert Path("out/disk/a").read_text() == "mine+" and Path("out/disk/a").stat().st_mode & 0o777 == 0o640
 
 
 class Remembers(Job):
