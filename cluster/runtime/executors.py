@@ -16,6 +16,7 @@ from facereduce.cluster.runtime.shipping import pickled
 from facereduce.cluster.tasks.attempt import Context, Outcome, Task, execute
 from facereduce.cluster.tasks.heartbeat import Heartbeat
 
+GRACE_SECONDS = 0.5  # for a task to end by itself before it is cancelled
 _started_ray = False
 
 
@@ -36,7 +37,7 @@ class Executor(Protocol):
     def submit(self, task: Task, name: str) -> Hashable: ...
     def wait(self, handles: list[Any], seconds: float) -> list[Any]: ...
     def result(self, handle: Any) -> Outcome: ...
-    def cancel(self, handle: Any) -> None: ...
+    def cancel(self, handles: list[Any]) -> None: ...
     def close(self) -> None: ...
 
 
@@ -82,7 +83,7 @@ class InProcess:
             self._is_set_up = job is self._job
         return execute(self._next, handle, replace(self._context, job=job), Heartbeat(None, handle, 0))
 
-    def cancel(self, handle: Any) -> None:
+    def cancel(self, handles: list[Any]) -> None:
         pass
 
     def close(self) -> None:
@@ -160,8 +161,11 @@ class RayTasks(_OnRay):
     def submit(self, task: Task, name: str) -> Hashable:
         return self._remote.remote(task, name, self._references)
 
-    def cancel(self, handle: Any) -> None:
-        self._ray.cancel(handle, force=True)
+    def cancel(self, handles: list[Any]) -> None:
+        """Ray aborts the driver if a task is cancelled in the instant that it ends, and Ctrl-C ends all that run."""
+        _, unfinished = self._ray.wait(handles, num_returns=len(handles), timeout=GRACE_SECONDS)
+        for handle in reversed(unfinished):  # the queued ones first, so that none of them starts
+            self._ray.cancel(handle, force=True)
 
     def close(self) -> None:
         pass
@@ -221,16 +225,17 @@ class RayActors(_OnRay):
         try:
             outcome = super().result(self._busy[handle][0])
         except BaseException:
-            self.cancel(handle)
+            self.cancel([handle])
             raise
         self._pool.idle.append(self._busy.pop(handle)[1])
         self._dispatch()  # before the driver commits the outcome, which can take a while
         return outcome
 
-    def cancel(self, handle: Any) -> None:
-        self._waiting.pop(handle, None)
-        if handle in self._busy:
-            self._ray.kill(self._busy.pop(handle)[1])
+    def cancel(self, handles: list[Any]) -> None:
+        for handle in handles:
+            self._waiting.pop(handle, None)
+            if handle in self._busy:
+                self._ray.kill(self._busy.pop(handle)[1])
 
     def close(self) -> None:
         """The pool's idle actors stay, for the next phase."""

@@ -82,8 +82,8 @@ class Scheduler:
                         yield attempt.task, outcome
                 yield None
         finally:
-            for handle in self._running:
-                self._executor.cancel(handle)
+            if self._running:
+                self._executor.cancel(list(self._running))
 
     def under_way(self) -> list[tuple[Task, float]]:
         """The oldest attempts, as many as have a slot, with the seconds since each was submitted. For any thread."""
@@ -177,7 +177,7 @@ class Scheduler:
 
     def _cancel(self, handle: Any) -> None:
         del self._running[handle]
-        self._executor.cancel(handle)
+        self._executor.cancel([handle])
 
     def _retry(self, task: Task, cause: str, strikes: int, pause: bool = False) -> None:
         self._strikes[id(task)] += strikes

@@ -137,9 +137,7 @@ def test_ctrl_c_and_the_same_command_again(tmp_path):
         while not list(tmp_path.glob("out/_facereduce/commits/*.json")) and process.poll() is None:
             time.sleep(0.05)
         os.killpg(process.pid, signal.SIGINT)
-        said = process.communicate(timeout=60)[1]
-    # Rarely, Ray aborts the driver as its tasks are cancelled. The advice and the resuming must hold even so.
-    assert "same command resumes" in said and (process.returncode == 130 or "task_manager.cc" in said)
+        assert "The same command resumes" in process.communicate(timeout=60)[1] and process.returncode == 130
     assert "from an earlier run" in facereduce(*arguments, cwd=tmp_path).stderr
     assert list(Result(tmp_path / "out")) == [(offset, "line!") for offset in range(0, 1500, 5)]
 

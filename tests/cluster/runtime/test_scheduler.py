@@ -80,8 +80,8 @@ class World:
             raise fate
         return Outcome(Commit("map", "", seconds={"map": 1}), None, [])
 
-    def cancel(self, name):
-        self.cancelled.append(self.attempts.pop(name)[0])
+    def cancel(self, names):
+        self.cancelled += [self.attempts.pop(name)[0] for name in names]
 
     def run(self, tasks, most=None, **options):
         context = Context(Job(), Options(**options), self.workspace)
