@@ -52,7 +52,7 @@ def refuse_foreign_files(workspace: Workspace, overwrite: bool) -> None:
 def input_ids(files: list[InputFile], output: Location, by_size_and_time: bool) -> str:
     """In base64, [files, 2]: a number for each file's real path, and one by which it is known after a move.
 
-    That is its size and time, or else the way to it from the output, which holds when a whole project moves. The parts
+    That is its size and time, or else its path from the output, which holds when a whole project moves. The parts
     of a result count as their folder, since each run of their job may rename them.
     """
     paths, after_move = array("I"), array("I")

@@ -51,7 +51,11 @@ class Workspace:
     @property
     def enclosing(self) -> "Workspace | None":
         """The output that this one is a step toward, if any."""
-        return Workspace(self.folder.parent.parent) if self.folder.parent.name == STATE else None
+        if self.folder.parent.name != STATE:
+            return None
+        folder = self.folder.parent.parent
+        merged = re.fullmatch(r"_(.+\..+)\.work", folder.name)
+        return Workspace(folder.parent / merged[1] if merged else folder)
 
     @property
     def shown(self) -> Location:

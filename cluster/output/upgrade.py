@@ -18,7 +18,7 @@ def run_record(workspace: Workspace, run: dict[str, Any]) -> dict[str, Any]:
 
 
 def continued(run: dict[str, Any], fingerprint: str) -> dict[str, Any]:
-    """Several jobs may pass for an upgraded run's, so each gets a generation of its own, with that run's commits."""
+    """An old record may match several fingerprints, so each gets a generation of its own, with the old commits."""
     return run | {"generation": f"{GENERATION}-{fingerprint}"} if run.get("is_upgraded") else run
 
 
@@ -29,6 +29,8 @@ def published_files(workspace: Workspace, run: dict[str, Any]) -> list[OutputFil
     else:
         ours = (entry for entry in workspace.folder.files(recursive=False) if entry.name not in run.get("foreign", ()))
         sizes = {entry.name: entry.size for entry in ours if ATTEMPT_FILE.fullmatch(entry.name)}
+        if not run:  # shards may have been moved here, and be the only copy of their photos
+            sizes = {name: size for name, size in sizes.items() if not name.endswith(".seq")}
     files = [OutputFile(name, name, size) for name, size in sizes.items()]
     files += [OutputFile(name, name, 0) for name in (ERRORS, SKIPPED) if run or sizes]
     for entry in _commits(workspace):

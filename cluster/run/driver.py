@@ -61,7 +61,7 @@ def run(
         with watching, Ledger.open(output, settings.overwrite) as ledger, closing(WorkerPool(settings)) as workers:
             job.begin_at(ledger.workspace.state)
             input_ids = guards.input_ids(files, output, by_size_and_time=job.input_format.has_ids)
-            earlier = [] if settings.overwrite else _earlier_runs(ledger, type(job).__name__, input_ids)
+            earlier = [] if settings.overwrite else _earlier_runs(ledger, job, input_ids)
             if earlier and ledger.run_with_results:
                 job.continue_from(earlier[0]["about"])
             phases = Phases(job, fingerprint := Fingerprint(job), ledger, workers, partition_count(job, files))
@@ -123,14 +123,16 @@ def step_output(output: "str | os.PathLike[str] | Location", name: str, overwrit
     return workspace.state / name
 
 
-def _earlier_runs(ledger: Ledger, job: str, input_ids: str) -> list[Run]:
-    """Those that this one may continue. The result's own comes first, unless the latest has begun this very work."""
+def _earlier_runs(ledger: Ledger, job: Job, input_ids: str) -> list[Run]:
+    """Those that this one may continue. The result's own comes first, unless this resumes an `--overwrite`."""
     latest, with_results = ledger.run, ledger.run_with_results
+    has_same_input = latest.get("overwrites_with") == digest_of(input_ids)
+    resumes_overwrite = has_same_input and not Fingerprint(job).differences(latest)
     is_under_way = latest.get("has_results") and (
-        latest["generation"] == with_results.get("generation") or latest.get("overwrites_with") == digest_of(input_ids)
+        resumes_overwrite or latest["generation"] == with_results.get("generation")
     )
     runs = [latest, with_results] if is_under_way else [with_results, latest]
-    return [run for run in runs if run.get("job") == job]
+    return [run for run in runs if run.get("job") == type(job).__name__]
 
 
 def _begin(

@@ -63,17 +63,23 @@ class MapTask(Task):
     def _by_file(self, attempt: Attempt) -> Iterator[tuple[Piece, Iterator[pa.Table]]]:
         input_format, tally = attempt.job.input_format, attempt.tally
 
-        def counted(batches: Iterator[pa.Table], *counters: str) -> Iterator[pa.Table]:
+        def coming_in(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+            for batch in batches:
+                tally.counters["records_in"] += len(batch)
+                yield batch
+
+        def until_done(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+            """A batch is done once the next is asked for, so the accounts show a job that stops early."""
             for batch in batches:
                 yield batch
-                tally.counters.update(dict.fromkeys(counters, len(batch)))
+                tally.counters["records_done"] += len(batch)
 
         for piece in readable(self.split.pieces, tally):
             if piece.file.limit or input_format.has_ids:  # these are cut short, or labelled, as a whole
-                yield piece, counted(self.batches(attempt, [piece]), "records_done")
+                yield piece, until_done(self.batches(attempt, [piece]))
             else:
                 for inner, batches in input_format.by_file(piece, tally):
-                    yield inner, counted(batches, "records_in", "records_done")
+                    yield inner, until_done(coming_in(batches))
 
     def learn_from(self, failure: AttemptFailure) -> bool:
         return self.suspects.learn(failure)

@@ -9,14 +9,14 @@ import duckdb
 import pytest
 from photo_files import JPEG, Sizes
 from sequences import Killed, Lines, Reverses, stopping
-from support import HERE, WordCount, cat, facereduce, write
+from support import HERE, SAMPLES, WordCount, cat, facereduce, write
 
 from facereduce import FacereduceError, Job, Result, run, stream
 from facereduce.jobs.duplicates.command import dedup_images
 from facereduce.jobs.duplicates.skip import WithoutCopies
 from facereduce.jobs.export.pack import Pack
 from facereduce.jobs.faces import Faces
-from facereduce.toolkit import ExtendedJob
+from facereduce.toolkit import ExtendedJob, SplitJob
 
 
 @pytest.fixture(autouse=True)
@@ -203,6 +203,39 @@ def test_an_unfinished_overwrite_is_resumed_on_its_own_input_and_on_no_other():
     with pytest.raises(FacereduceError, match="stopped"):
         mapped_by("wrong", "out", overwrite=True)
     assert mapped_by("in", "out") == ([], {"a": "default", "b": "default"})
+
+
+def test_an_unfinished_overwrite_does_not_lend_its_settings_to_the_first_command():
+    write("in/a", "a"), write("in/b", "b")
+    run(Remembers(), "in", "out", **HERE)
+    write("stop at b", "")
+    with pytest.raises(FacereduceError, match="stopped"):
+        run(Remembers("mistyped"), "in", "out", overwrite=True, split_size=1, **HERE)
+    os.remove("stop at b")
+    assert dict(run(Remembers(), "in", "out", **HERE)) == {"a": "default", "b": "default"}
+
+
+def test_shards_that_were_moved_into_a_new_folder_outlast_overwrite():
+    (shard,) = run(Pack(), SAMPLES, "first", **HERE).parts()
+    os.mkdir("collected"), os.rename(shard.location.path, f"collected/{shard.name}")
+    run(Pack(), SAMPLES, "collected", overwrite=True, **HERE)
+    assert Path("collected", shard.name).exists()
+
+
+def test_a_step_toward_a_merged_file_is_called_by_its_name():
+    dedup_images(SAMPLES, "copies.csv", **HERE)
+    with pytest.raises(FacereduceError, match=r"/copies\.csv holds results"):
+        dedup_images(SAMPLES, "copies.csv", near=True, **HERE)
+
+
+def test_a_job_that_leaves_some_of_its_split_unread_publishes_nothing():
+    class StopsEarly(SplitJob):
+        def map_split(self, pieces):
+            for _, tables in pieces:
+                yield next(tables)
+
+    with pytest.raises(FacereduceError, match="do not add up"):
+        run(StopsEarly(), write("in", "a\nb\n"), "out", **HERE)
 
 
 def test_parts_whose_records_are_gone_do_not_stay_beside_new_ones():
