@@ -56,15 +56,17 @@ def refuse_renumbering(groups: str, results: Sources, folder: str, overwrite: bo
     if is_unfinished or not target.files(Photos().skips):
         return
     if not overwrite and (marker := (target / MARKER).stat()) and Result.exists(output):
-        is_unchanged = all(file.modified <= marker.modified for file in list_inputs(results, FaceRows()))
-        if is_unchanged and (target / MARKER).read() == _stamp(Result(output)).encode():
+        is_older = all(file.modified <= marker.modified for file in list_inputs(results, FaceRows()))
+        # The marker of 0.2.0 has only the first line.
+        recorded, expected = (target / MARKER).read().splitlines(), _stamp(Result(output), results).splitlines()
+        if is_older and recorded and recorded == expected[: len(recorded)]:
             return
     raise FacereduceError(f"{target} is not empty. Export to a new folder, and move in what you want to keep.")
 
 
 def export_groups(groups: Result, results: Sources, folder: str, **options: Any) -> None:
     """After `refuse_renumbering`: crops in a finished export are of these groups, and those moved out stay out."""
-    marker, stamp = Location.parse(folder) / MARKER, _stamp(groups).encode()
+    marker, stamp = Location.parse(folder) / MARKER, _stamp(groups, results)
     if not (marker.stat() and (marker.read() == stamp or marker.parent.files(Photos().skips))):
         marker.delete()
         job = ExportGroups(results, groups)
@@ -73,8 +75,11 @@ def export_groups(groups: Result, results: Sources, folder: str, **options: Any)
     marker.write(stamp)
 
 
-def _stamp(groups: Result) -> str:
-    return " ".join(part.name for part in groups.parts())
+def _stamp(groups: Result, results: Sources) -> bytes:
+    """A line for the groups, and one for the faces that they were made from."""
+    inputs = sorted((file.location.name, file.size) for file in list_inputs(results, FaceRows()))
+    parts = " ".join(part.name for part in groups.parts())
+    return f"{parts}\n{hashlib.sha256(repr(inputs).encode()).hexdigest()}".encode()
 
 
 def folder_for(name: str) -> str:

@@ -175,6 +175,8 @@ def test_a_second_export_is_refused_before_it_renumbers_the_groups(event):
     for _ in range(2):
         facereduce(*command)
     parts = list(Path("groups").glob("part-*"))
+    shutil.copytree("faces", "older faces")
+    assert "not empty" in facereduce(*command[:2], "older faces", *command[2:], status=1).stderr
     shutil.copy("photos/fi0.jpg", "photos/new.jpg")
     run(Faces("gallery", keep_embeddings=True), "photos", "faces", **HERE)
     assert "not empty" in facereduce(*command, status=1).stderr and list(Path("groups").glob("part-*")) == parts
