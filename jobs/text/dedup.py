@@ -1,8 +1,10 @@
 """Distinct lines, distinct values of a column, or the first whole row of each value."""
 
 import csv
+import json
 import pickle
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -48,11 +50,11 @@ def dedup_job(
     encoding: str = "utf-8",
     output: str = "",
 ) -> Job:
-    """The first input's header names the output's columns. For an `output` of lines, JSON Lines stay whole."""
+    """The first input's header names the output's columns. JSON Lines stay whole unless `output` is a table."""
     options: dict[str, Any] = {"header": header, "delimiter": delimiter, "encoding": encoding}
     rows = Rows(key, **options) if key else WholeLines(**options)
     files = [file for file in list_inputs(inputs, rows) if file.size]
-    keeps_lines = Location.parse(output).suffix in (".txt", ".jsonl")
+    keeps_lines = Location.parse(output).suffix not in (".parquet", ".csv", ".tsv")
     dialect, columns, source, is_typed = _first_table(files, rows, keeps_lines)
     if is_typed and columns:
         typed_rows = Rows(key, only=bool(key and not keep_first), typed=True, **options)
@@ -109,8 +111,8 @@ class DistinctLines(_FirstOfEachKey):
     def export_batch(self, rows: pa.Table, suffix: str) -> pa.Table:
         """A delimited file gets each line's cells, and a header only if the input had one."""
         if self.are_json and suffix == ".jsonl":
-            if len(others := rows[0].filter(pc.invert(pc.match_substring_regex(rows[0], r"^\s*\{.*\}\s*$")))):
-                raise FacereduceError(f"the line {others[0].as_py()!r:.80} is not a JSON object. A .txt file takes it.")
+            for line in filterfalse(_is_json_object, rows[0].to_pylist()):
+                raise FacereduceError(f"the line {line!r:.80} is not a JSON object. A .txt file takes it.")
             return rows.rename_columns([Rows.JSON_LINE])
         if suffix not in (".csv", ".tsv"):
             return rows
@@ -212,6 +214,12 @@ class FirstRawRows(_FirstOfEachKey):
 
     def export_batch(self, rows: pa.Table, suffix: str) -> pa.Table:
         return rows.select([Rows.FIELDS]).cast(_RAW_ROWS) if suffix in (".csv", ".tsv", ".txt") else rows
+
+
+def _is_json_object(line: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(json.loads(line), dict)
+    return False
 
 
 def _parquet_schema(file: InputFile) -> pa.Schema | None:

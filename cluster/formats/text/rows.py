@@ -22,16 +22,16 @@ from facereduce.cluster.formats.text.lines import Block
 from facereduce.cluster.formats.values import column_values, is_tagged, table_of_columns, to_text
 
 Column = str | int  # a header name, or a number from 1
-FLOAT_DIGITS = 17
 
 
-def _exact_number(text: str) -> float | Decimal:
-    """As floats, two ids with more digits would become one."""
-    is_long = len(text) > FLOAT_DIGITS and len(Decimal(text).as_tuple().digits) > FLOAT_DIGITS
-    return Decimal(text) if is_long else float(text)
+def _exact_number(text: str) -> float | str:
+    """As text if a float would lose some of its digits, since two ids might then become one."""
+    number, written = float(text), Decimal(text)
+    in_as_many_digits = f"{number:.{len(written.as_tuple().digits) - 1}e}"
+    return number if written in (Decimal(repr(number)), Decimal(in_as_many_digits)) else text
 
 
-_TYPED_JSON = json.JSONDecoder(parse_float=_exact_number)
+_USUAL_JSON, _EXACT_JSON = json.JSONDecoder(), json.JSONDecoder(parse_float=_exact_number)
 _JSON_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
@@ -140,6 +140,8 @@ class Rows(Records):
     def _from_json(self, block: Block, tally: Tally) -> pa.Table:
         rows, names = [], {comparable_name(name): name for name in self.names}
         spellings: dict[str, str] = {}
+        # What rows are compared by must be exact: the required cell, or else all of them.
+        decoder = _JSON_AS_TEXT if not self.typed else _USUAL_JSON if self.required else _EXACT_JSON
         if block.offset + block.starts[0] <= 3 and block.data.lstrip().startswith(b"["):
             raise FacereduceError(
                 f"{tally.source} is a JSON array. Write one object on each line, as `jq -c '.[]'` does."
@@ -149,7 +151,7 @@ class Rows(Records):
                 tally.counters["empty_rows"] += 1
                 continue
             try:
-                entries = (_TYPED_JSON if self.typed else _JSON_AS_TEXT).decode(line).items()
+                entries = decoder.decode(line).items()
                 if "\\ud" in line or "\\uD" in line:
                     to_text(dict(entries)).encode()  # half of a surrogate pair is not text
             except (ValueError, AttributeError, RecursionError):
@@ -162,6 +164,8 @@ class Rows(Records):
             if len(row) < len(entries):  # two of its names differ in case or spacing alone
                 row = dict(entries)
                 spellings |= {name: name for name in row}
+            if isinstance(self.required, str) and isinstance(row.get(self.required), float):
+                row[self.required] = dict(zip(row, _EXACT_JSON.decode(line).values(), strict=True))[self.required]
             rows.append(row)
         columns = {name: [row.get(name) for row in rows] for name in [*spellings.values(), *names.values()]}
         if self.typed and columns:

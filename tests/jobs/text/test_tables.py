@@ -4,6 +4,7 @@ import datetime
 import gzip
 import json
 from decimal import Decimal
+from itertools import product
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pytest
 from photo_files import JPEG, tar_of, zip_of
 from support import HERE, cat, facereduce, write
 
-from facereduce import Job, Rows, run, stream
+from facereduce import FacereduceError, Job, Rows, run, stream
 from facereduce.cluster.formats import records
 from facereduce.jobs.index.build import build_index
 from facereduce.jobs.index.search import Index
@@ -51,17 +52,36 @@ def test_parquet_keeps_its_types(output, key, keep_first):
 ROWS = [{"id": 2, "n": 1.5, "N": "x", "more": {"a": [1]}}, {"id": "b", "n": 2, "N": None, "more": {"b": True}}]
 
 
-@pytest.mark.parametrize("output", ["out.jsonl", "out.parquet", "out"])
-@pytest.mark.parametrize(("key", "keep_first"), [("id", True), (None, False)])
-def test_json_lines_keep_theirs(key, keep_first, output):
+@pytest.mark.parametrize(("key", "output"), [*product(["id", None], ["out.jsonl", "out.parquet"]), ("id", "out")])
+def test_json_lines_keep_theirs(key, output):
     write("in.jsonl", "".join(json.dumps(row) + "\n" for row in ROWS * 2))
-    dedup("in.jsonl", output, key, keep_first=keep_first)
+    dedup("in.jsonl", output, key, keep_first=bool(key))
     assert sorted(map(repr, cat(output))) == sorted(map(repr, ROWS))
 
 
 def test_whole_json_lines_stay_as_they_are():
     dedup(write("in.jsonl", '{"b":2.50}\n{"a": 1}\n{"b":2.50}\n'), "out.jsonl")
     assert Path("out.jsonl").read_text() == '{"a": 1}\n{"b":2.50}\n'
+
+
+@pytest.mark.parametrize("line", ["{oops}", '{"a":1}{"a":4}', '{"a":2,"b":{"c":3}', "[1]"])
+def test_a_line_that_is_no_json_object_never_reaches_a_file_of_them(line):
+    with pytest.raises(FacereduceError, match="not a JSON object"):
+        dedup(write("in.jsonl", f'{{"a":1}}\n{line}\n'), "out.jsonl")
+
+
+def test_whole_json_lines_may_differ_in_their_fields():
+    write("in/a.jsonl", '{"a":1}\n'), write("in/b.jsonl", '{"a":1,"b":null}\n{"a":1}\n')
+    dedup("in", "out")
+    assert sorted(row["line"] for row in cat("out")) == ['{"a":1,"b":null}', '{"a":1}']
+
+
+def test_long_numbers_stay_numbers_and_long_ids_stay_apart():
+    ids = "9007199254740992.0", "9007199254740993.0", "1234567890123456.7", "1234567890123456.8", f"{0.1:.18e}"
+    write("in.jsonl", "".join(f'{{"id": {id}, "n": 3.14159265358979323846}}\n' for id in ids))
+    dedup("in.jsonl", "out.parquet", "id", keep_first=True)
+    assert pq.read_table("out.parquet")["n"].to_pylist() == [3.141592653589793] * 5
+    assert 0.1 in [row["id"] for row in cat("out.parquet")]
 
 
 def test_times_with_nanoseconds_stay_apart():
@@ -121,5 +141,5 @@ def test_an_archive_is_read_as_its_folder_would_be(name, held_bytes, monkeypatch
 @pytest.mark.parametrize("key", [None, "id"])
 def test_numbers_with_more_digits_than_a_float_stay_apart(key):
     ids = ["0.5", "12345678901234567890.1", "12345678901234567890.2"]
-    dedup(write("in.jsonl", "".join(f'{{"id": {id}}}\n' for id in ids)), "out", key)
-    assert sorted(str(row["id"]) for row in cat("out")) == ids
+    dedup(write("in.jsonl", "".join(f'{{"id": {id}}}\n' for id in ids)), "out.parquet", key)
+    assert sorted(str(row["id"]) for row in cat("out.parquet")) == ids
