@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from facereduce import Records, Result, Rows
-from facereduce.jobs.duplicates.skip import duplicates_at
+from facereduce.jobs.duplicates.skip import refuse_stale_verdicts
 from facereduce.toolkit import Location, StoredOutput, list_inputs, rows_of
 
 
@@ -13,7 +13,7 @@ def rows_at(path: str) -> Iterator[dict[str, Any]]:
     location = Location.parse(path)
     output = StoredOutput.at(location) if Result.exists(location) or Result.holds_files(location) else None
     if output and output.job == "PickCopies":
-        duplicates_at(path)  # which refuses stale verdicts, since people delete by them
+        refuse_stale_verdicts(Result(location))
     result = Result(location) if output and location.suffix not in (".seq", ".parquet", ".jsonl") else None
     if result and (location.stat() or not result.holds_shards):
         if result.job == "BuildIndex":

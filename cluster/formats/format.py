@@ -138,7 +138,7 @@ class Format(ABC):
             yield from self.read(piece, tally)
 
     def by_file(self, piece: Piece, tally: Tally) -> Iterator[tuple[Piece, Iterator[pa.Table]]]:
-        """The piece and its tables, or those of each file that is packed in it. Each lasts until the next."""
+        """The piece and its tables, or those of each file in it. Each is valid only until the next is asked for."""
         yield piece, self.batches([piece], tally)
 
     def keys(self, piece: Piece, tally: Tally) -> Iterator[str]:

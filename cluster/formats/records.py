@@ -59,7 +59,10 @@ class Records(Format):
                 yield piece, batched(found, WITH_IDS)
 
     def unpacked(self, pieces: Iterable[Piece], tally: Tally) -> Iterator[Any]:
-        """The pieces, with an archive's files in its place. Each lasts until the next. A photo there is a row."""
+        """The pieces, with an archive's files in its place. A photo there is a row.
+
+        Each is valid only until the next is asked for.
+        """
         for piece in pieces:
             if containers.sniff(piece.file) in _ARCHIVES:
                 yield from members_of(piece, tally, partial(self._from_member, piece.file, tally))

@@ -55,7 +55,7 @@ class JobDefaults:
     def begin_at(self, state: Location) -> None:
         """Runs first of all, with the output's `_facereduce`. The job's own files there outlive --overwrite.
 
-        Those in its folder `cache` do not, nor an edit.
+        Its folder `cache` is emptied by `--overwrite` and by an edit.
         """
 
     def continue_from(self, about: dict[str, Any]) -> None:

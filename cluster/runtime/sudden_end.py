@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from facereduce.cluster.core.errors import FacereduceError
 
-_ADVICE = "What was done is saved, and the same command resumes, without any --overwrite."
+_ADVICE = "What was done is saved, and the same command resumes. Leave out any --overwrite."
 
 
 @contextmanager

@@ -16,9 +16,14 @@ _SHARD = re.compile(r"part(-[mr])?-\d+.*|.*\.seq")
 def duplicates_at(location: str) -> Result:
     if (result := Result(location)).job != "PickCopies":
         raise FacereduceError(f"{result.location} is not the output of dedup-images.")
+    refuse_stale_verdicts(result)
+    return result
+
+
+def refuse_stale_verdicts(result: Result) -> None:
+    """People delete photos by them."""
     if result.is_behind:
         raise FacereduceError(f"a photo that {result.location} keeps may have gone. Run dedup-images to its end first.")
-    return result
 
 
 class WithoutCopies(Photos):

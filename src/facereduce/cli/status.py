@@ -7,7 +7,7 @@ from typing import Any
 
 from facereduce.cluster.runtime.progress import in_words
 
-_ADVICE = {"abandoned": "Its driver is gone. The same command resumes, without any --overwrite."}
+_ADVICE = {"abandoned": "Its driver is gone. The same command resumes. Leave out any --overwrite."}
 
 
 def status_lines(status: dict[str, Any]) -> Iterator[str]:
