@@ -16,9 +16,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-from measure import CORES, FACEREDUCE, SHARED, hardware, measured, row, table
-from PIL import Image
+from measure import CORES, FACEREDUCE, SHARED, camera_sets, hardware, measured, row, table
 
 STAGES = ["decode", "detect", "p-net", "r-net", "o-net", "check", "crop", "embed"]
 
@@ -30,6 +28,7 @@ class Work(NamedTuple):
     embedder: str | None
     min_face: str = "20"
     stock_min_face: int = 20
+    peer_options: tuple[str, ...] = ()
 
 
 def bare_share(work: Work, paths: list[Path]) -> tuple[float, Counter[str]]:
@@ -68,7 +67,7 @@ def peer_rates(work: Work) -> tuple[float, float | str]:
         )
 
     if work.detector == "yunet":
-        return rate_of("opencv-faces", work.photos, *["--embed"] * bool(work.embedder)), ""
+        return rate_of("opencv-faces", work.photos, *work.peer_options, *["--embed"] * bool(work.embedder)), ""
     weights = ["--weights", os.environ["FACEREDUCE_WEIGHTS"]] * bool(work.embedder)
     arguments = [work.photos, *weights, "--min-face", work.stock_min_face, "--device", "cpu"]
     ray_data = measured(sys.executable, Path(__file__).with_name("ray_data_faces.py"), *arguments)
@@ -91,16 +90,6 @@ def copies(paths: list[Path], folder: Path, times: int = 1) -> Path:
     folder.mkdir()
     for number, path in enumerate(paths * times):
         (folder / f"{number:06d}-{path.name}").write_bytes(path.read_bytes() + b"%d" % number)
-    return folder
-
-
-def camera_photos(scenes: list[Path], folder: Path) -> Path:
-    """Scenes enlarged to 12 MP, with sensor noise so that they are as costly to decode as real ones."""
-    folder.mkdir()
-    noise = np.random.default_rng(0).integers(-6, 7, (3000, 4000, 1), np.int16)
-    for path in scenes:
-        pixels = np.asarray(Image.open(path).convert("RGB").resize((4000, 3000))) + noise
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / path.name, quality=92)
     return folder
 
 
@@ -127,10 +116,11 @@ def main() -> None:
                 run = measured(*job_command(work, work.photos, scratch), memory=True)
                 row(count * times, run.seconds, round(run.peak_mb))
             return
-        camera = sorted(camera_photos(scenes[:32], scratch / "enlarged").iterdir())
+        camera = sorted((camera_sets() / "camera/photos").iterdir())
         works = [
             Work("YuNet + SFace, portraits", repeated(portraits, 1), "yunet", "sface"),
             Work("YuNet + SFace, scenes", repeated(scenes, 3), "yunet", "sface"),
+            Work("YuNet + SFace, 12 MP", repeated(camera, 2), "yunet", "sface", peer_options=("--quarter",)),
             Work("YuNet, scenes", repeated(scenes, 6), "yunet", None),
             Work("MTCNN + FaceNet, portraits", repeated(portraits[:500], 1), "mtcnn", "facenet"),
             Work("MTCNN + FaceNet, scenes", repeated(scenes, 1), "mtcnn", "facenet"),

@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import io
 import os
 import platform
 import subprocess
@@ -62,3 +63,26 @@ def table(*header: str) -> None:
     print()
     row(*header)
     row(*["---"] * len(header))
+
+
+def camera_sets(count: int = 40) -> Path:
+    """The folder of `make-camera-photos`' three sets of 12 MP, which is kept for the next run."""
+    folder = Path(tempfile.gettempdir()) / f"facereduce-camera-{count}"
+    if not folder.exists():
+        unfinished = tempfile.mkdtemp()
+        measured(sys.executable, SHARED / "tools/make-camera-photos", SHARED / "data/wider", unfinished, count)
+        os.rename(unfinished, folder)
+    return folder
+
+
+def camera_files(megapixels: int) -> list[bytes]:
+    """Eight JPEGs of about 12 MP. For 24, each is stacked on itself."""
+    import numpy as np
+    from PIL import Image
+
+    def stacked(path: Path) -> bytes:
+        pixels = np.asarray(Image.open(path))
+        Image.fromarray(np.vstack([pixels, pixels])).save(stream := io.BytesIO(), "JPEG", quality=92)
+        return stream.getvalue()
+
+    return list(map({12: Path.read_bytes, 24: stacked}[megapixels], sorted(camera_sets(8).glob("camera/photos/*"))))

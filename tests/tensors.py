@@ -6,6 +6,7 @@ import torch
 from facereduce.models.compute.devices import Backend, open_backend
 from facereduce.models.compute.frames.device import DeviceFrames
 from facereduce.models.compute.frames.host import HostFrames
+from facereduce.models.compute.frames.pictures import uploaded
 
 COMPILED, IN_TORCH = open_backend("cpu"), Backend(torch.device("cpu"), compiled=False)
 CUDA = pytest.param(
@@ -19,4 +20,4 @@ BACKENDS = [pytest.param(COMPILED, id="compiled"), *TENSOR_BACKENDS]
 
 def frames_of(images, backend):
     images = [image.convert("RGB") for image in images]
-    return HostFrames(images) if backend.compiled else DeviceFrames.of_images(images, backend.device)
+    return HostFrames(images) if backend.compiled else DeviceFrames.of_pictures(uploaded(images, backend.device))

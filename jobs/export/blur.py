@@ -74,7 +74,7 @@ class Blur(ScanFaces):
     def search(self) -> "Search":
         from facereduce.models.pipeline.pipeline import Search
 
-        return Search(SMALLEST_FACE, True, None, self.naming.gallery, check_all=self.only)
+        return Search(SMALLEST_FACE, True, None, self.naming.gallery, check_all=self.only, everywhere=True)
 
     def add_to(self, faces: FlatFaces, found: "Faces", rows: pa.Table) -> None:
         is_clear = np.full(len(faces.photo), self.only)

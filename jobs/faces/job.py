@@ -35,6 +35,7 @@ class Faces(NamesFaces, ScanFaces):
         device: str = "auto",
         min_face: str | float = 20,
         turned: bool = False,
+        look_everywhere: bool = False,
         keep_embeddings: bool = False,
         false_name_rate: float = 0.001,
         threshold: float | None = None,
@@ -42,7 +43,7 @@ class Faces(NamesFaces, ScanFaces):
         photos: Format | None = None,
     ) -> None:
         with model_errors_are_fatal():
-            self.min_face, self.turned = MinFace.parse(min_face), turned
+            self.min_face, self.turned, self.look_everywhere = MinFace.parse(min_face), turned, look_everywhere
             self.choice = ModelChoice(detector, embedder, weights)
             super().__init__(self.choice.models(embeds=bool(gallery or keep_embeddings)), device, workers_per_gpu)
         self.naming = Naming(gallery, false_name_rate, threshold)
@@ -75,7 +76,7 @@ class Faces(NamesFaces, ScanFaces):
         from facereduce.models.pipeline.pipeline import Search
 
         gallery = None if self.keep_embeddings else self.naming.gallery
-        return Search(self.min_face, self.turned, None, gallery, self.keep_embeddings)
+        return Search(self.min_face, self.turned, None, gallery, self.keep_embeddings, self.look_everywhere)
 
     def add_to(self, faces: FlatFaces, found: "pipeline.Faces", rows: pa.Table) -> None:
         if self.keep_embeddings and found.identities:
@@ -97,11 +98,13 @@ class Faces(NamesFaces, ScanFaces):
     def fingerprint_fields(self) -> dict[str, Any]:
         fields = fingerprint_of(self.models, self.turned) | {"min_face": self.min_face}
         fields |= {"keep-embeddings": self.keep_embeddings} | ({} if self.keep_embeddings else self.naming.settings())
+        if self.look_everywhere:
+            fields["look-everywhere"] = True
         if type(self.input_format) not in (Photos, WithoutCopies):
             fields["input_format"] = self.input_format
         known = "min_face", "turned", "choice", "models", "device", "workers_per_gpu", "naming", "input_format"
         known_too = "keep_embeddings", "rows_hold_scans", "face_schema", "forgotten", "_earlier", "_state"
-        return fields | self.other_fields(*known, *known_too)
+        return fields | self.other_fields("look_everywhere", *known, *known_too)
 
     def describe_run(self) -> dict[str, Any]:
         about = self.models.describe() | {"min_face": vars(self.min_face), "turned": self.turned}

@@ -1,6 +1,8 @@
 """What the jobs that run the face models share: choosing a device and loading the pipeline on it."""
 
 import re
+import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -43,10 +45,10 @@ class ModelJob(ExtendedJob):
         if self.device == "cpu":
             return
         if workers.is_one_machine:
-            from facereduce.models.compute.devices import open_backend
+            from facereduce.models.compute.devices import checked_device
 
             with model_errors_are_fatal():
-                open_backend(self.device)
+                checked_device(self.device)
         elif self.device != "cuda":
             raise FacereduceError(f"--device {self.device} is for one machine. On a cluster, use --device cuda.")
         if self.device == "cuda":
@@ -96,6 +98,8 @@ def _has_cuda(workers: Workers) -> bool:
         return workers.gpus() > 0
     if not workers.options.local and not workers.gpus():
         return False
-    import torch
+    from facereduce.models.compute.devices import why_no_cuda
 
-    return torch.cuda.is_available()
+    if (cause := why_no_cuda()) and (workers.gpus() or shutil.which("nvidia-smi")):
+        print(f"Running on the CPU, since {cause}", file=sys.stderr)
+    return not cause

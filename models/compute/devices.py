@@ -1,5 +1,6 @@
 """Where the models run, and how to feed a card without waiting for it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,20 +31,36 @@ class Backend:
 
 
 def open_backend(name: str) -> Backend:
-    """`cpu`, `mps`, `cuda` or `cuda:N`. A device that is not there is an error, never a run on another."""
-    device = torch.device(name)
+    device = checked_device(name)
     if device.type == "cuda":
-        if (device.index or 0) >= torch.cuda.device_count():
-            raise ModelError(
-                f"device {name} was asked for, but torch {torch.__version__} sees "
-                f"{torch.cuda.device_count()} CUDA devices. Install a CUDA build of torch, or use --device cpu."
-            )
-        device = torch.device("cuda", device.index or 0)
         torch.cuda.set_device(device)
         torch.backends.cudnn.allow_tf32 = False  # it would move scores across MTCNN's thresholds
+    return Backend(device, compiled=device.type == "cpu")
+
+
+def checked_device(name: str) -> torch.device:
+    """`cpu`, `mps`, `cuda` or `cuda:N`. A device that is not there is an error, never a run on another."""
+    device = torch.device("cuda:0" if name == "cuda" else name)
+    if device.type == "cuda" and (cause := why_no_cuda(device.index)):
+        raise ModelError(f"device {name} was asked for, but {cause} Or use --device cpu.")
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise ModelError("device mps was asked for, but torch finds no Apple GPU. Use --device cpu.")
-    return Backend(device, compiled=device.type == "cpu")
+    return device
+
+
+def why_no_cuda(index: int = 0) -> str | None:
+    """A card that is counted may still be unusable, since counting does not ask the driver."""
+    torch_here = f"torch {torch.__version__}"
+    if not torch.backends.cuda.is_built():
+        return f"{torch_here} is built without CUDA. Install a CUDA build of torch."
+    if index >= (count := torch.cuda.device_count()):
+        return f"{torch_here} sees {count} CUDA devices. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        return f"{torch_here} cannot use the card: {cause}. It needs a driver for CUDA {torch.version.cuda} or later."
+    return None
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
@@ -71,7 +88,8 @@ def convolve_with_relu(
     """On a card this is one kernel, where `conv2d` and `relu` are three."""
     strides, paddings = ((each, each) if isinstance(each, int) else each for each in (stride, padding))
     if maps.is_cuda and torch.version.cuda:
-        return torch.cudnn_convolution_relu(maps, weight, bias, strides, paddings, (1, 1), 1)
+        with suppress(RuntimeError):  # cuDNN has no fused kernel for some shapes. Any other fault comes again below.
+            return torch.cudnn_convolution_relu(maps, weight, bias, strides, paddings, (1, 1), 1)
     return F.conv2d(maps, weight, bias, strides, paddings).relu_()
 
 

@@ -16,8 +16,13 @@ if TYPE_CHECKING:
 
     from facereduce.models.compute.devices import Backend
 
-# From frames, and the smallest face that is wanted in each photo, to their faces in any order.
-Detect = Callable[[Frames, np.ndarray], Detections]
+
+class Detect(Protocol):
+    def __call__(self, frames: Frames, min_faces: np.ndarray, everywhere: bool = False) -> Detections:
+        """The faces, in any order, that reach each photo's least size.
+
+        Unless `everywhere`, it may pass over the parts of a photo where a smaller picture shows no hint of a face.
+        """
 
 
 class Detector(Protocol):

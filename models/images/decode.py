@@ -22,6 +22,7 @@ _TOO_LARGE = f"the image is past the limit of {MAX_PIXELS:,} pixels"
 _TURN = Image.Transpose
 _UPRIGHT = {2: _TURN.FLIP_LEFT_RIGHT, 3: _TURN.ROTATE_180, 4: _TURN.FLIP_TOP_BOTTOM, 5: _TURN.TRANSPOSE}
 _UPRIGHT |= {6: _TURN.ROTATE_270, 7: _TURN.TRANSVERSE, 8: _TURN.ROTATE_90}
+LYING = 5, 6, 7, 8  # the orientations in which width and height change places
 
 
 class Photo:
@@ -49,12 +50,17 @@ class Photo:
 
     def decode(self, reduction: float = 1) -> tuple[Image.Image, int]:
         """The picture and how much smaller it is: a JPEG by 2, 4 or 8, up to `reduction`, and others not at all."""
+        image, factor, orientation = self.decode_unturned(reduction)
+        return (image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image), factor
+
+    def decode_unturned(self, reduction: float = 1) -> tuple[Image.Image, int, int]:
+        """The same, with the EXIF orientation that is still to be applied."""
         with _failures_as_bad_photo():
             if self._beyond_pillow:
                 image = as_rgb(self._beyond_pillow.decode())
                 self.size = image.size
                 self.read_tags()
-                return image, 1
+                return image, 1, 1
             try:
                 return self._decode(reduction)
             except OSError:
@@ -63,7 +69,7 @@ class Photo:
                 self._data = ended
                 return self._decode(reduction)
 
-    def _decode(self, reduction: float) -> tuple[Image.Image, int]:
+    def _decode(self, reduction: float) -> tuple[Image.Image, int, int]:
         image, self._unused = self._unused or self._open(), None
         width, height = image.size
         factor = next(each for each in (8, 4, 2, 1) if each == 1 or each <= min(reduction, self.shorter_side))
@@ -71,12 +77,9 @@ class Photo:
             image.draft("RGB", (width // factor, height // factor))
         factor = round(width / image.width)
         image.load()
-        self.size = image.size if factor == 1 else (width, height)
-        turn = _UPRIGHT.get(self._take_tags(image))
-        if turn in (_TURN.TRANSPOSE, _TURN.TRANSVERSE, _TURN.ROTATE_90, _TURN.ROTATE_270):
-            self.size = self.size[::-1]
-        image = as_rgb(image)
-        return (image if turn is None else image.transpose(turn)), factor
+        stored_size, orientation = image.size if factor == 1 else (width, height), self._take_tags(image)
+        self.size = stored_size[::-1] if orientation in LYING else stored_size
+        return as_rgb(image), factor, orientation
 
     def read_tags(self) -> None:
         with _failures_as_bad_photo():

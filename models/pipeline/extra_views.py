@@ -13,10 +13,13 @@ BORDER = 1.5  # the side with the border, over the photo's longer side
 LONGEST_CLOSE_UP = 1.8  # one side of the photo over the other
 
 
-def find_faces(detector: Detector, detect: Detect, frames: Frames, min_faces: np.ndarray, turned: bool) -> Detections:
-    views = [detect(frames, min_faces)]
+def find_faces(
+    detector: Detector, detect: Detect, frames: Frames, min_faces: np.ndarray, turned: bool, everywhere: bool
+) -> Detections:
+    views = [detect(frames, min_faces, everywhere)]
     for quarter_turns in (1, 2, 3) if turned else ():
-        found = detect(frames.turned(quarter_turns), min_faces).moved(_turning_back(frames.sizes, quarter_turns))
+        found = detect(frames.turned(quarter_turns), min_faces, everywhere)
+        found = found.moved(_turning_back(frames.sizes, quarter_turns))
         views.append(found.take(found.scores >= detector.likely_score))
     # A detector also takes an upside-down face for an upright one, but with less confidence.
     found = best_of_views(views, [view.scores for view in views])

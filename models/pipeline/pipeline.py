@@ -21,7 +21,7 @@ from facereduce.models.pipeline.embed import Identifier, Identities
 from facereduce.models.pipeline.extra_views import find_faces
 
 EMBEDDABLE = 100  # pixels. A JPEG that was reduced is decoded again in more detail if a face has fewer.
-CPU_PIXELS, CARD_PIXELS, LEAST_PIXELS = 4_000_000, 32_000_000, 50_000  # in a group
+CPU_PIXELS, CARD_PIXELS, LEAST_PIXELS = 4_000_000, 64_000_000, 50_000  # in a group
 Choice = Callable[[Detections, np.ndarray], int]  # from one photo's faces and size to one of them, or `BadPhoto`
 
 
@@ -31,6 +31,7 @@ class Search(NamedTuple):
     choose: Choice | None = None
     gallery: Gallery | None = None
     check_all: bool = True  # for flaws; or else only the faces that the gallery would name
+    everywhere: bool = False  # and not only where a smaller picture shows a hint of a face
 
 
 class Faces(NamedTuple):
@@ -67,17 +68,19 @@ class FacePipeline:
         photos, errors = _opened(files)
         waiting = deque(sorted(photos.items(), key=lambda item: item[1].size))  # so that a group has few shapes
         parts: list[tuple[Detections, Identities | None]] = []
-        ahead = None
-        while group := ahead or self._start(waiting, search):
-            ahead = self._start(waiting, search)
+        started: deque[_Group] = deque()
+        while waiting or started:
+            while waiting and not self._has_enough_ahead(started):
+                started.append(self._start(waiting, search))
             try:
-                parts += list(self._faces_in(group, search, errors))
+                parts += list(self._faces_in(started[0], search, errors))
+                started.popleft()
             except RuntimeError as error:
                 if not (is_out_of_memory(error) and self._halve_batches()):
                     raise
-                for undone in filter(None, [group, ahead]):
+                for undone in started:
                     waiting.extend(zip(undone.numbers.tolist(), undone.photos, strict=True))
-                ahead = None
+                started.clear()
 
         sizes = np.zeros((len(files), 2), np.int64)
         sizes[list(photos)] = np.reshape([photo.size for photo in photos.values()], (-1, 2))
@@ -86,6 +89,10 @@ class FacePipeline:
         joined = Identities.joined(identities, order) if identities else None
         taken = [photos[number].taken if number in photos else None for number in range(len(files))]
         return Faces(sizes, errors, found.take(order), joined, taken)
+
+    def _has_enough_ahead(self, started: deque[_Group]) -> bool:
+        """Behind the first group, there should be a photo for each decoding thread."""
+        return bool(started) and sum(len(group.photos) for group in list(started)[1:]) >= self._decoder.threads
 
     def _halve_batches(self) -> bool:
         """False if they were as small as they get."""
@@ -96,14 +103,12 @@ class FacePipeline:
             self.identifier.crops_at_once = max(1, self.identifier.crops_at_once // 2)
         return True
 
-    def _start(self, waiting: deque[tuple[int, Photo]], search: Search) -> _Group | None:
+    def _start(self, waiting: deque[tuple[int, Photo]], search: Search) -> _Group:
         taken: dict[int, Photo] = {}
         pixels = 0
         while waiting and (not taken or pixels + waiting[0][1].pixels <= self.group_pixels):
             number, photo = waiting.popleft()
             taken[number], pixels = photo, pixels + photo.pixels
-        if not taken:
-            return None
         photos = list(taken.values())
         min_faces = np.array([search.min_face.pixels(photo.shorter_side) for photo in photos], float)
         decoded = self._decoder.start(photos, min_faces / self.models.detector.detectable)
@@ -116,7 +121,9 @@ class FacePipeline:
         with self.stopwatch("decode"):
             decoded = group.decoded()
         min_faces = group.min_faces / decoded.reductions
-        found = find_faces(self.models.detector, self.detect, decoded.frames, min_faces, search.turned)
+        found = find_faces(
+            self.models.detector, self.detect, decoded.frames, min_faces, search.turned, search.everywhere
+        )
         found, bad = found.scaled(decoded.reductions), decoded.errors
         if search.choose:
             found, refusals = _one_of_each(found, group.photos, search.choose)
@@ -140,7 +147,7 @@ class FacePipeline:
             yield np.arange(len(photos)), found.take(~is_coarse[found.photo]), decoded
         if len(coarse := np.flatnonzero(is_coarse)):
             with self.stopwatch("decode"):
-                finer = self._decoder.decode([photos[number] for number in coarse], narrowest[coarse] / EMBEDDABLE)
+                finer = self._decoder.start([photos[number] for number in coarse], narrowest[coarse] / EMBEDDABLE)()
             yield coarse, found.take(is_coarse[found.photo]).renumbered(is_coarse.cumsum() - 1), finer
 
 

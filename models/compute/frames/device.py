@@ -1,12 +1,10 @@
 """Frames for a card. Each operation is a fixed number of gathers, however many photos there are and of what sizes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 from facereduce.models.compute.devices import upload
@@ -25,14 +23,11 @@ class DeviceFrames:
         self._starts = _starts(sizes)
 
     @classmethod
-    def of_images(
-        cls, images: Sequence[Image.Image], device: torch.device, in_threads: Callable[..., Iterable[None]] = map
-    ) -> "DeviceFrames":
-        sizes = np.array([image.size for image in images], np.int64).reshape(-1, 2)
-        total = int(sizes.prod(axis=1).sum())
-        staged = torch.empty(total + SPARE_PIXELS, dtype=torch.int32, pin_memory=device.type == "cuda")
-        list(in_threads(_copy_pixels, images, np.split(staged.numpy()[:total], _starts(sizes)[1:])))
-        return cls(staged.to(device, non_blocking=True), sizes)
+    def of_pictures(cls, pictures: Sequence[Tensor]) -> "DeviceFrames":
+        """Each is int32 [height, width]."""
+        sizes = np.array([picture.shape[::-1] for picture in pictures], np.int64)
+        flat = [picture.flatten() for picture in pictures]
+        return cls(torch.cat([*flat, flat[0].new_zeros(SPARE_PIXELS)]), sizes)
 
     def canvas(self, tiles: np.ndarray, height: int, width: int) -> Tensor:
         """uint8 [N, height, width, 4] for tiles [N, 3]: photo, left and top. Past a photo's edge it is black."""
@@ -121,12 +116,3 @@ def _starts(sizes: np.ndarray) -> np.ndarray:
 
 def _bytes(pixels: Tensor) -> Tensor:
     return pixels.contiguous().view(torch.uint8).unflatten(-1, (-1, 4))
-
-
-def _copy_pixels(image: Image.Image, target: np.ndarray) -> None:
-    """Pillow holds RGB in four bytes too, and lends them through Arrow if they lie in one block of its memory."""
-    try:
-        source = pa.array(image).values.to_numpy()
-    except ValueError:
-        source = image.tobytes("raw", "RGBX")
-    target[:] = np.frombuffer(source, np.int32)

@@ -34,14 +34,17 @@ class YuNet:
 
     def load(self, backend: "Backend", stopwatch: Stopwatch) -> Detect:
         from facereduce.models.detectors.yunet.network import read_weights
-        from facereduce.models.detectors.yunet.scan import Scan
+        from facereduce.models.detectors.yunet.scan import Network, Scan
 
         weights = read_weights(self.file.checked_path())
+        network: Network
         if backend.compiled:
             from facereduce.models.compute.cpu.ir import host
             from facereduce.models.detectors.yunet.compiled import CompiledYuNet
 
-            return Scan(CompiledYuNet(*weights, host()), stopwatch, self.least_score)
-        from facereduce.models.detectors.yunet.in_torch import TorchYuNet
+            network = CompiledYuNet(*weights, host())
+        else:
+            from facereduce.models.detectors.yunet.in_torch import TorchYuNet
 
-        return Scan(TorchYuNet(*weights, backend), stopwatch, self.least_score)
+            network = TorchYuNet(*weights, backend)
+        return Scan(network, stopwatch, self.least_score)

@@ -14,12 +14,13 @@ from facereduce.models.compute.cpu.kernels import max_pool
 from facereduce.models.compute.frames.host import HostFrames
 from facereduce.models.detectors.yunet import kernels
 from facereduce.models.detectors.yunet.network import Convolution, Unit, heads
+from facereduce.models.detectors.yunet.tiles import on_grid
 
 
 class CompiledYuNet:
     """Maps are [height, width, channels]: float16 where the processor can multiply those, and else float32."""
 
-    canvas_step = 32
+    canvas_side = staticmethod(on_grid)
 
     def __init__(self, first: Convolution, units: list[Unit], processor: Processor) -> None:
         self._number, self._dtype = (F16, "float16") if processor.has_float16 else (F32, "float32")
@@ -32,12 +33,15 @@ class CompiledYuNet:
             packed = [np.ascontiguousarray(each, self._dtype) for each in kernels.pack(unit, tile)]
             self._units.append((tile, packed, unit.relu))
 
-    def __call__(self, frames: HostFrames, tiles: np.ndarray, height: int, width: int) -> list[Tensor]:
+    def __call__(self, frames: HostFrames, canvases: np.ndarray) -> list[Tensor]:
         outputs = []
-        for photo, left, top in tiles:
+        for photo, left, top, width, height in canvases.tolist():
             picture = frames.array(photo)[top : top + height, left : left + width]
             outputs.append(heads(self, self._first_layer(picture, height, width)))
-        return [torch.from_numpy(np.stack(maps)) for maps in zip(*outputs, strict=True)]
+        return [
+            torch.from_numpy(np.concatenate([each.reshape(-1, 16) for each in maps]))
+            for maps in zip(*outputs, strict=True)
+        ]
 
     def _first_layer(self, picture: np.ndarray, height: int, width: int) -> np.ndarray:
         canvas = stem.blank_canvas(height, width, 0)

@@ -1,5 +1,7 @@
 """YuNet in torch operators, on a batch of canvases of one shape."""
 
+from math import ceil
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -19,8 +21,6 @@ class TorchYuNet:
     arithmetic, but it runs on the tensor cores and passes through memory once.
     """
 
-    canvas_step = 128  # coarser than YuNet needs, so that cuDNN meets few shapes
-
     def __init__(
         self, first: Convolution, units: list[Unit], backend: Backend, merged_units: int = MERGED_UNITS
     ) -> None:
@@ -33,10 +33,20 @@ class TorchYuNet:
         self._merged = [moved(_merged(unit)) for unit in units[:merged_units]]
         self._dtype = backend.dtype
 
-    def __call__(self, frames: DeviceFrames, tiles: np.ndarray, height: int, width: int) -> list[Tensor]:
+    def canvas_side(self, length: int) -> int:
+        """There are few, since each shape costs its own operator calls and cuDNN plans."""
+        return next((side for side in (64, 96, 256, 512) if side >= length), ceil(length / 256) * 256)
+
+    def __call__(self, frames: DeviceFrames, canvases: np.ndarray) -> list[Tensor]:
+        new_shapes = np.flatnonzero(np.diff(canvases[:, 3:], axis=0).any(axis=1)) + 1
+        outputs = [self._of_one_shape(frames, alike) for alike in np.split(canvases, new_shapes)]
+        return [torch.cat(maps) for maps in zip(*outputs, strict=True)]
+
+    def _of_one_shape(self, frames: DeviceFrames, canvases: np.ndarray) -> list[Tensor]:
+        tiles, (width, height) = canvases[:, :3], canvases[0, 3:].tolist()
         canvas = frames.canvas(bucketed(tiles), height, width).permute(0, 3, 1, 2).to(self._dtype)
         maps = convolve_with_relu(canvas, *self._first, stride=2, padding=1)
-        return [output[: len(tiles)].permute(0, 2, 3, 1) for output in heads(self, maps)]
+        return [output[: len(tiles)].permute(0, 2, 3, 1).flatten(0, 2) for output in heads(self, maps)]
 
     def unit(self, number: int, maps: Tensor, pool: bool = False) -> Tensor:
         maps = self._in_one_step(number, maps) if number < len(self._merged) else self._in_two_steps(number, maps)

@@ -89,6 +89,9 @@ def faces(
     turned: Annotated[
         bool, Option("--turned", help="Also find faces in scans that lie sideways or upside down.")
     ] = False,
+    look_everywhere: Annotated[
+        bool, Option("--look-everywhere", help="Scan every pixel at full size. It finds a few more tiny faces, slowly.")
+    ] = False,
     workers_per_gpu: Annotated[int, Option(min=1, help="Processes that share a card.")] = 4,
     skip_copies: SkipCopies = None,
 ) -> None:
@@ -96,8 +99,8 @@ def faces(
     from facereduce import run
     from facereduce.jobs.faces import Faces
 
-    looking: Given = {"min_face": min_face, "turned": turned, "workers_per_gpu": workers_per_gpu}
-    job = Faces(gallery, photos=_without_copies(skip_copies), **model | looking)
+    looking: Given = {"min_face": min_face, "turned": turned, "look_everywhere": look_everywhere}
+    job = Faces(gallery, workers_per_gpu=workers_per_gpu, photos=_without_copies(skip_copies), **model | looking)
     run(job, inputs, output, **engine)
 
 

@@ -115,6 +115,6 @@ def test_the_face_jobs_entrypoint_asks_for_a_gpu_and_runs_on_the_cpu_without_tha
         on_logical_gpu = run_entrypoint(rig, command, bucket, s3_server | {"CUDA_VISIBLE_DEVICES": ""})
     finally:
         rig.remove_node(node)
-    assert on_logical_gpu.returncode == 1 and "0 CUDA devices" in on_logical_gpu.stdout
+    assert on_logical_gpu.returncode == 1 and "device cuda:0 was asked for, but" in on_logical_gpu.stdout
     assert run_entrypoint(rig, command.replace("cuda", "cpu"), bucket, s3_server).returncode == 0
     assert [row["faces"][0]["name"] for row in cat(f"{bucket}/faces")] == [None, "Grace Hopper"]

@@ -204,7 +204,7 @@ def test_embeddings_are_stored_on_request_only_and_for_the_owner_only(models, po
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_cuda_without_a_gpu_is_an_error(portraits, tmp_path):
-    with pytest.raises(FacereduceError, match="0 CUDA devices"):
+    with pytest.raises(FacereduceError, match="device cuda was asked for, but"):
         run(Faces(device="cuda"), portraits, tmp_path / "out", quiet=True)
 
 
@@ -245,3 +245,11 @@ def test_evaluate_on_people_and_on_both_forms_of_pairs(shared, models, tmp_path)
         evaluate(tmp_path / "people", write(tmp_path / "pairs", "\r\n".join(lines))) for lines in (official, table)
     ]
     assert reports[0] == reports[1] and reports[0]["pairs"] == 8 and reports[0]["pair_accuracy"] >= 0.75
+
+
+def test_looking_everywhere_reaches_the_detector_and_is_not_mixed_into_another_output(models, portraits, tmp_path):
+    job = Faces(detector="yunet", look_everywhere=True)
+    assert job.search().everywhere and not Faces(detector="yunet").search().everywhere
+    run(job, portraits, tmp_path / "out", **HERE)
+    with pytest.raises(FacereduceError, match="different look-everywhere"):
+        run(Faces(detector="yunet"), portraits, tmp_path / "out", **HERE)

@@ -15,9 +15,7 @@ from torchvision.ops import box_iou
 from facereduce.models.compute.cpu.ir import I32, U8, Function, Processor, host
 from facereduce.models.compute.sample_crops import sample_crops
 from facereduce.models.core.min_face import MinFace
-from facereduce.models.core.stopwatch import Stopwatch
 from facereduce.models.detectors.yunet import network as yunet
-from facereduce.models.detectors.yunet import scan
 from facereduce.models.detectors.yunet.compiled import CompiledYuNet
 from facereduce.models.detectors.yunet.in_torch import TorchYuNet
 from facereduce.models.embedders.sface import kernels as sface_kernels
@@ -55,36 +53,17 @@ def test_boxes_and_vectors_are_opencvs(opencv, models, backend):
 @pytest.mark.parametrize("size", [(32, 32), (97, 150), (250, 161)])
 @pytest.mark.parametrize("shape", [Processor(4, 32), Processor(8, 16), Processor(16, 32), 7], ids=str)
 def test_yunets_kernels_and_merged_units_give_the_plain_networks_outputs(models, size, shape):
-    weights, tiles = yunet.read_weights(models.detector.file.path), np.array([[0, 0, 0]])
-    image, canvas = Image.open(SAMPLES / "grace-hopper.jpg").resize(size), [-(-side // 32) * 32 for side in size[::-1]]
-    expected = TorchYuNet(*weights, IN_TORCH, merged_units=0)(frames_of([image], IN_TORCH), tiles, *canvas)
+    weights, image = (
+        yunet.read_weights(models.detector.file.path),
+        Image.open(SAMPLES / "grace-hopper.jpg").resize(size),
+    )
+    canvases = np.array([[0, 0, 0, 32, 32], [0, 0, 0, *(-(-side // 32) * 32 for side in size)]])
+    expected = TorchYuNet(*weights, IN_TORCH, merged_units=0)(frames_of([image], IN_TORCH), canvases)
     if isinstance(shape, Processor):
-        outputs = CompiledYuNet(*weights, shape)(frames_of([image], COMPILED), tiles, *canvas)
+        outputs = CompiledYuNet(*weights, shape)(frames_of([image], COMPILED), canvases)
     else:
-        outputs = TorchYuNet(*weights, IN_TORCH, merged_units=shape)(frames_of([image], IN_TORCH), tiles, *canvas)
+        outputs = TorchYuNet(*weights, IN_TORCH, merged_units=shape)(frames_of([image], IN_TORCH), canvases)
     torch.testing.assert_close(outputs, expected, atol=1e-3, rtol=0)
-
-
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_tiles_find_each_face_once(models, backend, monkeypatch):
-    face, sheet = Image.open(SAMPLES / "grace-hopper.jpg").resize((107, 125)), Image.new("RGB", (1070, 750))
-    for place in range(60):
-        sheet.paste(face, (place % 10 * 107, place // 10 * 125))
-    detect, frames = models.detector.load(backend, Stopwatch()), frames_of([sheet], backend)
-    whole = detect(frames, np.array([20]))
-    monkeypatch.setattr(scan, "TILE", 512)
-    monkeypatch.setattr(scan, "TILE_MARGIN", 128)
-    tiled = detect(frames, np.array([20]))
-    assert len(tiled.boxes) == len(whole.boxes) == 60
-    assert box_iou(torch.tensor(tiled.boxes), torch.tensor(whole.boxes)).amax(0).min() > 0.9
-
-
-@pytest.mark.parametrize("length", [1, 31, 129, 2560, 2561, 4000, 4608, 4609, 16320, 60000])
-def test_tiles_share_out_every_cell(length):
-    spans = scan._spans(length, 128)
-    assert [span.first for span in spans] == [0, *(span.stop for span in spans[:-1])] and spans[-1].stop >= length
-    assert all(span.start < length and span.length <= scan.TILE for span in spans)
-    assert spans[-1].start + spans[-1].length >= length
 
 
 def sums_of_products(f, name, result, *arguments):

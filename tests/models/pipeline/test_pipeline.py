@@ -80,7 +80,9 @@ def test_running_out_of_memory_halves_the_batch_and_loses_no_photo(models, files
         return run
 
     if stage == "upload":
-        monkeypatch.setattr(pipeline._decoder, "decode", cramped(pipeline._decoder.decode, lambda p: len(p) / 3))
+        monkeypatch.setattr(
+            pipeline._decoder, "_decode_run", cramped(pipeline._decoder._decode_run, lambda p: len(p) / 3)
+        )
     elif stage == "detect":
         pipeline.detect = cramped(pipeline.detect, lambda frames: frames.sizes.prod(axis=1).sum() / 400_000)
     else:

@@ -1,0 +1,93 @@
+"""Where YuNet looks."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import SAMPLES
+from tensors import BACKENDS, COMPILED, frames_of
+from torchvision.ops import box_iou
+
+from facereduce.models.core.detections import Detections
+from facereduce.models.core.stopwatch import Stopwatch
+from facereduce.models.detectors.yunet import tiles
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_regions_hold_every_hint_once_and_stay_in_their_photo(seed):
+    random = np.random.default_rng(seed)
+    sizes, photo = random.integers(340, 3000, (4, 2)), random.integers(0, 4, 5 * seed)
+    centres, reach = random.uniform(-0.02, 1.02, (len(photo), 2)) * sizes[photo], random.uniform(1, 80, (len(photo), 1))
+    boxes = np.hstack([centres - reach, centres + reach])
+    regions = tiles.around(Detections(photo, boxes, photo, photo), sizes)
+    covered = [np.zeros(size[::-1], int) for size in sizes]
+    for number, left, top, right, bottom in regions:
+        assert 0 <= left < right <= sizes[number, 0] and 0 <= top < bottom <= sizes[number, 1]
+        assert left % tiles.GRID == top % tiles.GRID == 0
+        covered[number][top:bottom, left:right] += 1
+    assert max(each.max() for each in covered) <= 1
+    wanted = (boxes + np.array([-1, -1, 1, 1]) * tiles.HINT_MARGIN).clip(0).astype(int)
+    for number, (left, top, right, bottom) in zip(photo, wanted, strict=True):
+        assert covered[number][top:bottom, left:right].all()
+
+
+def test_hints_that_lie_apart_get_regions_of_their_own():
+    boxes = np.array([[x, y, x + 30, y + 30] for x in (100, 900) for y in (100, 700)], float)
+    regions = tiles.around(Detections(np.zeros(4, int), boxes, boxes, boxes), np.array([[1000, 1000]]))
+    assert len(regions) == 4 and (regions[:, 3:] - regions[:, 1:3]).max() <= 128
+
+
+def wall_of_faces():
+    """Faces of about 25 to 400 pixels, far from one another."""
+    wall, portrait = Image.new("RGB", (2400, 1400), "grey"), Image.open(SAMPLES / "grace-hopper.jpg")
+    for width, corner in zip((70, 140, 300, 1100), ((5, 1300), (2200, 30), (300, 200), (900, 60)), strict=True):
+        wall.paste(portrait.resize((width, width * 600 // 512)), corner)
+    return wall
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_hints_lead_to_the_faces_that_looking_everywhere_finds(models, backend):
+    detect, frames = models.detector.load(backend, Stopwatch()), frames_of([wall_of_faces()], backend)
+    guided, full = (detect(frames, np.array([20]), everywhere).boxes for everywhere in (False, True))
+    assert len(guided) == len(full) == 4
+    assert box_iou(torch.tensor(guided), torch.tensor(full)).amax(0).min() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("min_face", "everywhere", "scans_all"), [(20, False, False), (20, True, True), (19, False, True)]
+)
+def test_every_pixel_is_scanned_only_on_request_or_for_tiny_faces(models, min_face, everywhere, scans_all):
+    detect, wall, scanned = models.detector.load(COMPILED, Stopwatch()), wall_of_faces(), []
+
+    class Counting:
+        canvas_side, network = staticmethod(tiles.on_grid), detect._network
+
+        def __call__(self, frames, canvases):
+            scanned.append(canvases[:, 3:].prod(axis=1).sum() / (wall.width * wall.height))
+            return self.network(frames, canvases)
+
+    detect._network = Counting()
+    detect(frames_of([wall], COMPILED), np.array([min_face]), everywhere)
+    assert sum(scanned) > 1 if scans_all else sum(scanned) < 0.25
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_tiles_find_each_face_once(models, backend, monkeypatch):
+    face, sheet = Image.open(SAMPLES / "grace-hopper.jpg").resize((107, 125)), Image.new("RGB", (1070, 750))
+    for place in range(60):
+        sheet.paste(face, (place % 10 * 107, place // 10 * 125))
+    detect, frames = models.detector.load(backend, Stopwatch()), frames_of([sheet], backend)
+    whole = detect(frames, np.array([20]), everywhere=True)
+    monkeypatch.setattr(tiles, "TILE", 512)
+    monkeypatch.setattr(tiles, "TILE_MARGIN", 128)
+    tiled = detect(frames, np.array([20]), everywhere=True)
+    assert len(tiled.boxes) == len(whole.boxes) == 60
+    assert box_iou(torch.tensor(tiled.boxes), torch.tensor(whole.boxes)).amax(0).min() > 0.9
+
+
+@pytest.mark.parametrize("length", [1, 31, 129, 2560, 2561, 4000, 4608, 4609, 16320, 60000])
+def test_tiles_share_out_every_cell(length):
+    spans = tiles.spans(0, length, tiles.on_grid)
+    assert [span.first for span in spans] == [0, *(span.stop for span in spans[:-1])] and spans[-1].stop >= length
+    assert all(span.start < length and span.length <= tiles.TILE for span in spans)
+    assert spans[-1].start + spans[-1].length >= length
