@@ -47,7 +47,8 @@ parser.add_argument("--gigabytes", type=float, default=2, help="of portraits for
 ARGS = parser.parse_args()
 REHEARSAL = ARGS.device == "cpu"
 ARGS.workers = ARGS.workers or (["1x2", "2x0"] if REHEARSAL else ["4x4", "8x2", "16x0"])
-BATCH_BYTES = 200_000 if REHEARSAL else 32 << 20
+BATCH_BYTES = 200_000 if REHEARSAL else 32 << 20  # a split
+DISAGREEMENTS: list[str] = []
 JOB_SHARES = {"portraits": 1, "scenes": 2, "12MP": 5, "24MP": 5}  # of --gigabytes
 
 
@@ -115,7 +116,6 @@ def agree() -> None:
     from torchvision.ops import box_iou
 
     table("Against the CPU", "Faces", "Shared at IoU 0.9", "Cosine: mean", "least", "Named", "Same name", "Precision")
-    agrees = True
     for embedder in ARGS.embedders:
         for kind in ARGS.kinds:
             (ours, names), (cpus, cpu_names) = (named_faces(embedder, b, kind) for b in (card(), open_backend("cpu")))
@@ -130,9 +130,8 @@ def agree() -> None:
             )
             closeness = f"{share:.1%}", f"{cosines.mean():.4f}", f"{cosines.min():.4f}"
             row(f"{embedder}, {kind}", len(twin), *closeness, sum(map(bool, names)), f"{same:.1%}", precision)
-            agrees &= share >= 0.97 and cosines.mean() >= 0.99 and same >= 0.98
-    if not agrees:
-        sys.exit("The card does not agree with the CPU.")
+            if share < 0.97 or cosines.mean() < 0.99 or same < 0.98:
+                DISAGREEMENTS.append(f"{embedder}, {kind}")
 
 
 def stages() -> None:
@@ -234,3 +233,5 @@ if __name__ == "__main__":
     print(hardware(), "rehearsal" if REHEARSAL else torch.cuda.get_device_name(), "torch", torch.__version__)
     for part in ARGS.parts:
         {each.__name__: each for each in (agree, stages, workers, job)}[part]()
+    if DISAGREEMENTS:
+        sys.exit(f"The card does not agree with the CPU on: {'; '.join(DISAGREEMENTS)}")

@@ -98,7 +98,7 @@ class Faces(NamesFaces, ScanFaces):
     def fingerprint_fields(self) -> dict[str, Any]:
         fields = fingerprint_of(self.models, self.turned) | {"min_face": self.min_face}
         fields |= {"keep-embeddings": self.keep_embeddings} | ({} if self.keep_embeddings else self.naming.settings())
-        if self.look_everywhere:
+        if self.look_everywhere and self.models.detector.name == "yunet":  # MTCNN always does
             fields["look-everywhere"] = True
         if type(self.input_format) not in (Photos, WithoutCopies):
             fields["input_format"] = self.input_format
@@ -108,6 +108,7 @@ class Faces(NamesFaces, ScanFaces):
 
     def describe_run(self) -> dict[str, Any]:
         about = self.models.describe() | {"min_face": vars(self.min_face), "turned": self.turned}
+        about |= {"look_everywhere": self.look_everywhere}
         rows = {"embeddings": self.keep_embeddings, "recognisable": self.keep_embeddings, "dated": True}
         return self.naming.describe(self._earlier) | about | rows
 

@@ -1,5 +1,6 @@
 """What the jobs that run the face models share: choosing a device and loading the pipeline on it."""
 
+import copy
 import re
 import shutil
 import sys
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from facereduce.models.pipeline.pipeline import Faces, Search
 
 WORKERS_PER_GPU = 4
+CARD_BATCH_BYTES = 64 << 20  # the decoding threads run dry at the end of each batch
 
 
 @contextmanager
@@ -51,6 +53,8 @@ class ModelJob(ExtendedJob):
                 checked_device(self.device)
         elif self.device != "cuda":
             raise FacereduceError(f"--device {self.device} is for one machine. On a cluster, use --device cuda.")
+        self.input_format = copy.copy(self.input_format)
+        self.input_format.batch_bytes = CARD_BATCH_BYTES
         if self.device == "cuda":
             self.num_gpus = int(10_000 / self.workers_per_gpu) / 10_000  # Ray counts in ten-thousandths
         else:
@@ -96,10 +100,12 @@ def _has_cuda(workers: Workers) -> bool:
     """Ray is asked first, since importing torch takes seconds."""
     if not workers.is_one_machine:
         return workers.gpus() > 0
-    if not workers.options.local and not workers.gpus():
+    is_counted = workers.options.local or workers.gpus() > 0  # Ray counts no card whose driver is broken
+    if not is_counted and not shutil.which("nvidia-smi"):
         return False
     from facereduce.models.compute.devices import why_no_cuda
 
-    if (cause := why_no_cuda()) and (workers.gpus() or shutil.which("nvidia-smi")):
+    cause = why_no_cuda() or (None if is_counted else "Ray sees no GPU.")
+    if cause and (workers.gpus() or shutil.which("nvidia-smi")):
         print(f"Running on the CPU, since {cause}", file=sys.stderr)
     return not cause

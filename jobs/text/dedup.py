@@ -4,7 +4,6 @@ import csv
 import json
 import pickle
 from contextlib import suppress
-from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -111,8 +110,8 @@ class DistinctLines(_FirstOfEachKey):
     def export_batch(self, rows: pa.Table, suffix: str) -> pa.Table:
         """A delimited file gets each line's cells, and a header only if the input had one."""
         if self.are_json and suffix == ".jsonl":
-            for line in filterfalse(_is_json_object, rows[0].to_pylist()):
-                raise FacereduceError(f"the line {line!r:.80} is not a JSON object. A .txt file takes it.")
+            if others := [line for line in rows[0].to_pylist() if not _is_json_object(line)]:
+                raise FacereduceError(f"the line {others[0]!r:.80} is not a JSON object. A .txt file takes it.")
             return rows.rename_columns([Rows.JSON_LINE])
         if suffix not in (".csv", ".tsv"):
             return rows

@@ -1,6 +1,6 @@
 """Groups of photos to frames. For a card, threads do it while the card works on the groups before."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from facereduce.models.compute.frames.device import DeviceFrames
 from facereduce.models.compute.frames.host import HostFrames
 from facereduce.models.compute.frames.pictures import keep_images_in_one_block, uploaded, upright
 from facereduce.models.core.errors import BadPhoto
-from facereduce.models.images.decode import Photo
+from facereduce.models.images.decode import Photo, upright_image
 
 RUN_PIXELS = 2_000_000  # for a thread at once, since handing it each small photo costs nearly as much as decoding that
 
@@ -27,48 +27,52 @@ class Decoded(NamedTuple):
 
 
 class _Picture(NamedTuple):
-    pixels: Any  # a Pillow image, or a tensor on the device
-    reduction: int = 1
-    orientation: int = 1  # that is still to be applied
-    error: str | None = None
+    pixels: Any  # a Pillow image for `HostFrames`, or a tensor for `DeviceFrames`
+    reduction: int
+    error: str | None
 
 
 class Decoder:
     def __init__(self, backend: Backend, threads: int) -> None:
-        self._backend, self.threads = backend, threads
+        self._backend = backend
         # Pinned memory opens the thread's current card, which is the first unless it is told.
         choose_card = partial(torch.cuda.set_device, backend.device) if backend.device.type == "cuda" else None
-        self._pool = ThreadPoolExecutor(threads, initializer=choose_card) if threads else None
+        self._new_pool = partial(ThreadPoolExecutor, threads, initializer=choose_card)
+        self._pool = self._new_pool() if threads else None
         if not backend.compiled:
             keep_images_in_one_block(spare_blocks=max(1, threads))
 
     def start(self, photos: Sequence[Photo], most_reductions: np.ndarray) -> Callable[[], Decoded]:
-        """Call the result to wait for it."""
+        """Call the result, once, to wait for it."""
         work = [partial(self._decode_run, photos[run], most_reductions[run]) for run in _runs(photos)]
         return partial(self._joined, [self._pool.submit(each).result if self._pool else each for each in work])
 
+    def abandon(self) -> None:
+        """Afterwards no thread is at work on what was started."""
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+            self._pool = self._new_pool()
+
     def _joined(self, runs: list[Callable[[], list[_Picture]]]) -> Decoded:
-        pixels, reductions, _, errors = zip(*(picture for run in runs for picture in run()), strict=True)
+        pixels, reductions, errors = zip(*(picture for run in runs for picture in run()), strict=True)
+        runs.clear()  # or they would keep the pictures on the card, beside the frames
         frames: Frames = HostFrames(pixels) if self._backend.compiled else DeviceFrames.of_pictures(pixels)
         return Decoded(frames, np.array(reductions), {number: error for number, error in enumerate(errors) if error})
 
     def _decode_run(self, photos: Sequence[Photo], most_reductions: np.ndarray) -> list[_Picture]:
-        pictures = list(map(self._decode, photos, most_reductions.tolist()))
+        images, reductions, orientations, errors = zip(*map(_decode, photos, most_reductions.tolist()), strict=True)
         if self._backend.compiled:
-            return pictures
-        on_device = uploaded([each.pixels for each in pictures], self._backend.device)
-        return [
-            each._replace(pixels=upright(pixels, each.orientation), orientation=1)
-            for each, pixels in zip(pictures, on_device, strict=True)
-        ]
+            pixels: Iterable[Any] = map(upright_image, images, orientations)
+        else:
+            pixels = map(upright, uploaded(images, self._backend.device), orientations)
+        return list(map(_Picture, pixels, reductions, errors))
 
-    def _decode(self, photo: Photo, most_reduction: float) -> _Picture:
-        try:
-            if self._backend.compiled:
-                return _Picture(*photo.decode(most_reduction))
-            return _Picture(*photo.decode_unturned(most_reduction))  # a card turns it far faster
-        except BadPhoto as error:
-            return _Picture(Image.new("RGB", (1, 1)), error=str(error))
+
+def _decode(photo: Photo, most_reduction: float) -> tuple[Image.Image, int, int, str | None]:
+    try:
+        return *photo.decode_unturned(most_reduction), None
+    except BadPhoto as error:
+        return Image.new("RGB", (1, 1)), 1, 1, str(error)
 
 
 def _runs(photos: Sequence[Photo]) -> Iterator[slice]:

@@ -63,9 +63,9 @@ def why_no_cuda(index: int = 0) -> str | None:
     return None
 
 
-def upload(array: np.ndarray, device: torch.device) -> Tensor:
+def upload(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """Copies to the device without waiting for the work that is queued on it."""
-    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    tensor = array if isinstance(array, Tensor) else torch.from_numpy(np.ascontiguousarray(array))
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 

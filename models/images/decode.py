@@ -22,7 +22,7 @@ _TOO_LARGE = f"the image is past the limit of {MAX_PIXELS:,} pixels"
 _TURN = Image.Transpose
 _UPRIGHT = {2: _TURN.FLIP_LEFT_RIGHT, 3: _TURN.ROTATE_180, 4: _TURN.FLIP_TOP_BOTTOM, 5: _TURN.TRANSPOSE}
 _UPRIGHT |= {6: _TURN.ROTATE_270, 7: _TURN.TRANSVERSE, 8: _TURN.ROTATE_90}
-LYING = 5, 6, 7, 8  # the orientations in which width and height change places
+SWAPS_SIDES = 5, 6, 7, 8  # the orientations that do
 
 
 class Photo:
@@ -51,7 +51,7 @@ class Photo:
     def decode(self, reduction: float = 1) -> tuple[Image.Image, int]:
         """The picture and how much smaller it is: a JPEG by 2, 4 or 8, up to `reduction`, and others not at all."""
         image, factor, orientation = self.decode_unturned(reduction)
-        return (image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image), factor
+        return upright_image(image, orientation), factor
 
     def decode_unturned(self, reduction: float = 1) -> tuple[Image.Image, int, int]:
         """The same, with the EXIF orientation that is still to be applied."""
@@ -78,7 +78,7 @@ class Photo:
         factor = round(width / image.width)
         image.load()
         stored_size, orientation = image.size if factor == 1 else (width, height), self._take_tags(image)
-        self.size = stored_size[::-1] if orientation in LYING else stored_size
+        self.size = stored_size[::-1] if orientation in SWAPS_SIDES else stored_size
         return as_rgb(image), factor, orientation
 
     def read_tags(self) -> None:
@@ -106,6 +106,10 @@ class Photo:
         if is_heif:
             _register_heif()
         return Image.open(io.BytesIO(self._data), formats=(*FORMATS, "HEIF") if is_heif else FORMATS)
+
+
+def upright_image(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
 
 
 @contextmanager

@@ -62,6 +62,7 @@ class FacePipeline:
         )
         self.group_pixels = CPU_PIXELS if backend.device.type == "cpu" else CARD_PIXELS
         self._decoder = Decoder(backend, threads)
+        self._photos_ahead = threads  # that are decoded while the models work on a group: one for each thread
 
     @torch.inference_mode()
     def __call__(self, files: Sequence[bytes], search: Search) -> Faces:
@@ -78,8 +79,8 @@ class FacePipeline:
             except RuntimeError as error:
                 if not (is_out_of_memory(error) and self._halve_batches()):
                     raise
-                for undone in started:
-                    waiting.extend(zip(undone.numbers.tolist(), undone.photos, strict=True))
+                self._decoder.abandon()
+                waiting.extend((number, photos[number]) for group in started for number in group.numbers.tolist())
                 started.clear()
 
         sizes = np.zeros((len(files), 2), np.int64)
@@ -91,14 +92,14 @@ class FacePipeline:
         return Faces(sizes, errors, found.take(order), joined, taken)
 
     def _has_enough_ahead(self, started: deque[_Group]) -> bool:
-        """Behind the first group, there should be a photo for each decoding thread."""
-        return bool(started) and sum(len(group.photos) for group in list(started)[1:]) >= self._decoder.threads
+        return bool(started) and sum(len(group.photos) for group in list(started)[1:]) >= self._photos_ahead
 
     def _halve_batches(self) -> bool:
         """False if they were as small as they get."""
         if self.group_pixels <= LEAST_PIXELS:
             return False
         self.group_pixels //= 2
+        self._photos_ahead //= 2
         if self.identifier:
             self.identifier.crops_at_once = max(1, self.identifier.crops_at_once // 2)
         return True

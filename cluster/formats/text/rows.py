@@ -3,7 +3,7 @@
 import csv
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,10 @@ Column = str | int  # a header name, or a number from 1
 
 def _exact_number(text: str) -> float | str:
     """As text if a float would lose some of its digits, since two ids might then become one."""
-    number, written = float(text), Decimal(text)
+    try:
+        number, written = float(text), Decimal(text)
+    except InvalidOperation:  # its exponent is vast
+        return text
     in_as_many_digits = f"{number:.{len(written.as_tuple().digits) - 1}e}"
     return number if written in (Decimal(repr(number)), Decimal(in_as_many_digits)) else text
 

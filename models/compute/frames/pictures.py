@@ -8,7 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from facereduce.models.images.decode import LYING
+from facereduce.models.compute.devices import upload
+from facereduce.models.images.decode import SWAPS_SIDES
 
 _FLIPPED_AXES = {2: [1], 3: [0, 1], 4: [0], 6: [1], 7: [0, 1], 8: [0]}  # by EXIF orientation, after any transposing
 BLOCK_BYTES = 256 << 20  # 67 megapixels
@@ -23,14 +24,14 @@ def keep_images_in_one_block(spare_blocks: int) -> None:
 def uploaded(images: Sequence[Image.Image], device: torch.device) -> list[Tensor]:
     """In one copy, which does not wait for the card."""
     areas = [image.width * image.height for image in images]
-    staged = torch.empty(sum(areas), dtype=torch.int32, pin_memory=device.type == "cuda")
+    staged = torch.empty(sum(areas), dtype=torch.int32, pin_memory=device.type == "cuda")  # which saves a copy
     np.concatenate([_pixels_of(image) for image in images], out=staged.numpy())
-    pieces = staged.to(device, non_blocking=True).split(areas)
+    pieces = upload(staged, device).split(areas)
     return [piece.view(image.height, image.width) for piece, image in zip(pieces, images, strict=True)]
 
 
 def upright(picture: Tensor, orientation: int) -> Tensor:
-    picture = picture.T if orientation in LYING else picture
+    picture = picture.T if orientation in SWAPS_SIDES else picture
     return picture.flip(_FLIPPED_AXES[orientation]) if orientation in _FLIPPED_AXES else picture
 
 

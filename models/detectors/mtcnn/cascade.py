@@ -30,7 +30,8 @@ class Cascade:
     def __init__(self, networks: Networks, stopwatch: Stopwatch) -> None:
         self._networks, self._stopwatch = networks, stopwatch
 
-    def __call__(self, frames: Frames, min_faces: np.ndarray, everywhere: bool = True) -> Detections:
+    def __call__(self, frames: Frames, min_faces: np.ndarray, everywhere: bool = False) -> Detections:
+        """It always looks everywhere."""
         waiting = np.lexsort(frames.sizes.T)
         waiting = waiting[min_faces[waiting] <= frames.sizes[waiting].min(axis=1)]
         room, found = MOST_PADDING * frames.sizes.prod(axis=1).sum(), []

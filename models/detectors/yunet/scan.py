@@ -22,7 +22,8 @@ MOST_OVERLAP = 0.3
 LARGEST_FACE = 450  # pixels, in one pass, up to which its box and landmarks are trusted
 # A pass sees faces in the skin and hair of a huge one. So a large find that it is not sure of is left to the next pass.
 DOUBTFUL_FACE, SURE_OF_LARGE = 256, 0.9
-SMALLEST_FACE = 20  # pixels. Smaller ones are left to a finer pass, and with none wanted, that pass is left out.
+# Pixels. A pass leaves smaller faces to the finer one. If the finest is to find smaller ones, hints would miss them.
+SMALLEST_FACE = 20
 HINT_SCORE = 0.1
 LARGEST_HINT = 40  # pixels. A larger face is seen well enough without a finer pass.
 PIXELS_AT_ONCE = 32_000_000
@@ -42,8 +43,8 @@ class Level(NamedTuple):
     frames: Frames
     photos: np.ndarray
     scale: int
-    least: np.ndarray  # [photos] the smallest wanted face, in this level's pixels
-    further: np.ndarray  # [photos] whether the next level has it too
+    min_faces: np.ndarray  # [photos] the smallest wanted face, in this level's pixels
+    has_coarser: np.ndarray  # [photos] whether the coarser level has it too
 
 
 class Scan:
@@ -65,7 +66,7 @@ class Scan:
     def _likely_cells(self, level: Level, regions: np.ndarray) -> Detections:
         if not len(regions):
             return Detections.joined([])
-        tiles, found = tiles_of(regions, self._network.canvas_side), []
+        tiles, found = tiles_of(regions, level.frames.sizes, self._network.canvas_side), []
         least_score = self._least_score if level.scale == 1 else min(self._least_score, HINT_SCORE)
         batches = tiles.canvases[:, 3:].prod(axis=1).cumsum() // PIXELS_AT_ONCE
         for batch in np.unique(batches):
@@ -78,18 +79,18 @@ def _levels(frames: Frames, min_faces: np.ndarray) -> Iterator[Level]:
     photos, scale = np.arange(len(min_faces)), 1
     while True:
         least = min_faces[photos] / scale
-        further = (frames.sizes.min(axis=1) > 0.75 * LARGEST_FACE) & (least <= frames.sizes.max(axis=1))
-        yield Level(frames, photos, scale, least, further)
-        if not further.any():
+        has_coarser = (frames.sizes.min(axis=1) > 0.75 * LARGEST_FACE) & (least <= frames.sizes.max(axis=1))
+        yield Level(frames, photos, scale, least, has_coarser)
+        if not has_coarser.any():
             return
-        frames, photos, scale = frames.quartered(np.flatnonzero(further)), photos[further], 4 * scale
+        frames, photos, scale = frames.quartered(np.flatnonzero(has_coarser)), photos[has_coarser], 4 * scale
 
 
 def _regions(level: Level, hints: Detections, everywhere: bool) -> np.ndarray:
-    """`hints` are from the next level, and numbered as its photos."""
-    sizes, hints = level.frames.sizes, hints.renumbered(np.flatnonzero(level.further))
-    is_needed = (level.least <= sizes.max(axis=1)) & ((level.least < 4 * SMALLEST_FACE) | ~level.further)
-    is_guided = level.further & (level.least >= SMALLEST_FACE) & (not everywhere)
+    """`hints` are from the coarser level, and numbered as its photos."""
+    sizes, hints = level.frames.sizes, hints.renumbered(np.flatnonzero(level.has_coarser))
+    is_needed = (level.min_faces <= sizes.max(axis=1)) & ((level.min_faces < 4 * SMALLEST_FACE) | ~level.has_coarser)
+    is_guided = level.has_coarser & (level.min_faces >= SMALLEST_FACE) & (not everywhere)
     hinted = around(hints.take((is_needed & is_guided)[hints.photo]), sizes)
     return np.concatenate([whole(np.flatnonzero(is_needed & ~is_guided), sizes), hinted])
 
@@ -98,7 +99,7 @@ def _faces_of(level: Level, found: Detections) -> Detections:
     """Without those that another level sees better."""
     size = found.sizes.max(axis=1)
     is_left_to_finer = (level.scale > 1) & (size < SMALLEST_FACE)
-    is_left_to_coarser = level.further[found.photo] & (size >= DOUBTFUL_FACE) & (found.scores < SURE_OF_LARGE)
+    is_left_to_coarser = level.has_coarser[found.photo] & (size >= DOUBTFUL_FACE) & (found.scores < SURE_OF_LARGE)
     return found.take(~is_left_to_finer & ~is_left_to_coarser)
 
 
@@ -118,7 +119,10 @@ def _candidates(outputs: list[Tensor], tiles: Tiles, least_score: float) -> Dete
     y, x = np.divmod(indices - (counts.cumsum() - counts)[grid], canvas[:, 3] // stride[:, 0])
     corner = canvas[:, 1:3] + np.stack([x, y], axis=1) * stride
     is_own = ((corner >= own[:, :2]) & (corner < own[:, 2:])).all(axis=1)
-    return _decoded(canvas[:, 0], rows[:, 1:], corner.astype(np.float32), stride.astype(np.float32)).take(is_own)
+    found = _decoded(canvas[:, 0], rows[:, 1:], corner.astype(np.float32), stride.astype(np.float32))
+    bounds = tiles.bounds[tile]
+    is_whole = ((found.boxes[:, :2] >= bounds[:, :2]) & (found.boxes[:, 2:] <= bounds[:, 2:])).all(axis=1)
+    return found.take(is_own & is_whole)
 
 
 def _decoded(photos: np.ndarray, rows: np.ndarray, corner: np.ndarray, stride: np.ndarray) -> Detections:

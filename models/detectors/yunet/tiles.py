@@ -12,12 +12,14 @@ from facereduce.models.detectors.yunet.network import STRIDES
 
 GRID = STRIDES[-1]  # a region starts on it, so that its cells are those of the whole photo
 HINT_MARGIN = 24  # pixels
+EDGE = 4  # pixels
 TILE, TILE_MARGIN = 2560, 256
 
 
 class Tiles(NamedTuple):
     canvases: np.ndarray  # [N, 5] photo, left, top, width, height
     own: np.ndarray  # [N, 4] the box whose cells it answers for, since it may overlap its neighbours
+    bounds: np.ndarray  # [N, 4] a face that reaches past them was cut by the edge of the region
 
 
 class Span(NamedTuple):
@@ -61,15 +63,17 @@ def _cut_at_gaps(groups: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> n
     return follows_gap.cumsum()[np.argsort(order)]
 
 
-def tiles_of(regions: np.ndarray, canvas_side: Callable[[int], int]) -> Tiles:
+def tiles_of(regions: np.ndarray, sizes: np.ndarray, canvas_side: Callable[[int], int]) -> Tiles:
     """By shape. A large region is seen in several, so that memory does not follow its size."""
     rows = [
-        (photo, x.start, y.start, x.length, y.length, x.first, y.first, x.stop, y.stop)
-        for photo, left, top, right, bottom in regions.tolist()
+        (photo, x.start, y.start, x.length, y.length, x.first, y.first, x.stop, y.stop, number)
+        for number, (photo, left, top, right, bottom) in enumerate(regions.tolist())
         for x, y in product(spans(left, right, canvas_side), spans(top, bottom, canvas_side))
     ]
     table = np.array(sorted(rows, key=lambda row: row[3:5]))
-    return Tiles(table[:, :5], table[:, 5:])
+    low = np.where(regions[:, 1:3] > 0, regions[:, 1:3] + EDGE, -np.inf)  # the photo's own edges bound nothing
+    high = np.where(regions[:, 3:] < sizes[regions[:, 0]], regions[:, 3:] - EDGE, np.inf)
+    return Tiles(table[:, :5], table[:, 5:9], np.hstack([low, high])[table[:, 9]])
 
 
 def spans(start: int, stop: int, canvas_side: Callable[[int], int]) -> list[Span]:

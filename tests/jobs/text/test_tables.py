@@ -78,9 +78,10 @@ def test_whole_json_lines_may_differ_in_their_fields():
 
 def test_long_numbers_stay_numbers_and_long_ids_stay_apart():
     ids = "9007199254740992.0", "9007199254740993.0", "1234567890123456.7", "1234567890123456.8", f"{0.1:.18e}"
+    ids += "1e9999999999999999999", "1e999"
     write("in.jsonl", "".join(f'{{"id": {id}, "n": 3.14159265358979323846}}\n' for id in ids))
     dedup("in.jsonl", "out.parquet", "id", keep_first=True)
-    assert pq.read_table("out.parquet")["n"].to_pylist() == [3.141592653589793] * 5
+    assert pq.read_table("out.parquet")["n"].to_pylist() == [3.141592653589793] * len(ids)
     assert 0.1 in [row["id"] for row in cat("out.parquet")]
 
 

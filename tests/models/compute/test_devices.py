@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from facereduce import FaceFinder
+from facereduce.jobs.faces import Faces
 from facereduce.models.compute.devices import open_backend
 from facereduce.models.core.errors import ModelError
 
@@ -29,3 +32,11 @@ def test_falling_back_to_the_cpu_is_said_where_there_is_a_card(old_driver, monke
     monkeypatch.setattr("shutil.which", lambda name: has_card)
     FaceFinder()
     assert ("Running on the CPU, since" in capsys.readouterr().err) == has_card
+
+
+def test_it_is_said_too_where_ray_counts_no_card_because_of_the_driver(old_driver, monkeypatch, capsys):
+    monkeypatch.setattr("shutil.which", lambda name: True)
+    (job := Faces()).choose_device(
+        SimpleNamespace(is_one_machine=True, options=SimpleNamespace(local=False), gpus=lambda: 0)
+    )
+    assert job.device == "cpu" and "too old" in capsys.readouterr().err

@@ -10,7 +10,7 @@ from torchvision.ops import box_iou
 
 from facereduce.models.core.detections import Detections
 from facereduce.models.core.stopwatch import Stopwatch
-from facereduce.models.detectors.yunet import tiles
+from facereduce.models.detectors.yunet import scan, tiles
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -91,3 +91,14 @@ def test_tiles_share_out_every_cell(length):
     assert [span.first for span in spans] == [0, *(span.stop for span in spans[:-1])] and spans[-1].stop >= length
     assert all(span.start < length and span.length <= tiles.TILE for span in spans)
     assert spans[-1].start + spans[-1].length >= length
+
+
+@pytest.mark.parametrize("share", [0.6, 0.8, 1])
+def test_a_region_that_cuts_through_a_large_face_leaves_its_box_alone(models, share, monkeypatch):
+    detect = models.detector.load(COMPILED, Stopwatch())
+    frames = frames_of([Image.open(SAMPLES / "grace-hopper.jpg")], COMPILED)
+    expected = detect(frames, np.array([20])).boxes
+    left, _, right, _ = expected[0]
+    region = np.array([[0, 0, 0, tiles.on_grid(left + share * (right - left)) - tiles.GRID, 600]])
+    monkeypatch.setattr(scan, "around", lambda hints, sizes: region[: int(sizes[0, 0] == 512)])  # at full size only
+    assert np.array_equal(detect(frames, np.array([20])).boxes, expected)

@@ -1,6 +1,7 @@
 """The whole path that a card takes, against the CPU's, for both pairs."""
 
 import io
+import weakref
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 from support import SAMPLES
 from tensors import COMPILED, IN_TORCH, TENSOR_BACKENDS
 
+from facereduce.models.compute import batch_decode
 from facereduce.models.core.min_face import MinFace
 from facereduce.models.detectors.mtcnn import Mtcnn
 from facereduce.models.embedders.facenet import FaceNet
@@ -91,6 +93,20 @@ def test_running_out_of_memory_halves_the_batch_and_loses_no_photo(models, files
         )
     assert_same(pipeline(files * 2, Search()), expected, pixels=0.01, cosine=0.9999)
     assert pipeline.group_pixels < pixels
+
+
+def test_a_card_with_room_for_little_more_than_one_photo_does_them_all(models, files, monkeypatch):
+    on_card, really_uploaded = weakref.WeakSet(), batch_decode.uploaded
+
+    def uploaded(images, device):
+        if len(on_card) + len(images) > 1:
+            raise torch.OutOfMemoryError
+        on_card.update(pictures := really_uploaded(images, device))
+        return pictures
+
+    monkeypatch.setattr(batch_decode, "uploaded", uploaded)
+    faces = FacePipeline(models, IN_TORCH, threads=4)([files[0]] * 6, Search())
+    assert faces.found.photo.tolist() == list(range(6))
 
 
 def test_a_card_that_has_no_room_for_one_photo_is_an_error_and_not_the_photos(models, files):
