@@ -47,7 +47,7 @@ class ExportGroups(ExportCrops):
         return {}
 
 
-def refuse_renumbering(groups: str, results: Sources, folder: str, overwrite: bool) -> None:
+def refuse_renumbering(groups: str, results: list[str], folder: str, overwrite: bool) -> None:
     """Before grouping. Afterwards it would be too late: the folders' numbers would be those of other people."""
     target, output = Location.parse(folder), Location.parse(groups)
     if (stored := StoredOutput.at(target)) and stored.job != ExportGroups.__name__:
@@ -57,9 +57,10 @@ def refuse_renumbering(groups: str, results: Sources, folder: str, overwrite: bo
         return
     if not overwrite and (marker := (target / MARKER).stat()) and Result.exists(output):
         is_older = all(file.modified <= marker.modified for file in list_inputs(results, FaceRows()))
-        # The marker of 0.2.0 has only the first line.
-        recorded, expected = (target / MARKER).read().splitlines(), _stamp(Result(output), results).splitlines()
-        if is_older and recorded and recorded == expected[: len(recorded)]:
+        recorded, expected = (target / MARKER).read(), _stamp(earlier := Result(output), results)
+        # The marker of 0.2.0 has only the first line, so there the inputs are known by their number.
+        is_same_by_first_line = recorded == expected.splitlines()[0] and len(earlier.inputs) == len(results)
+        if is_older and (recorded == expected or is_same_by_first_line):
             return
     raise FacereduceError(f"{target} is not empty. Export to a new folder, and move in what you want to keep.")
 

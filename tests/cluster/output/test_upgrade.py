@@ -98,7 +98,9 @@ def test_its_export_of_groups_is_left_as_it_is(format_2):
     os.utime("unsorted/.exported-from")
     os.remove("groups/_facereduce/inputs.json")  # which has the paths where the samples were made
     Path("unsorted/group-0001").rename("unsorted/Al")
-    facereduce("group", "unnamed", "-o", "groups", "--export", "unsorted", "--local")
+    options = "-o", "groups", "--export", "unsorted", "--local"
+    assert "not empty" in facereduce("group", "unnamed", "faces", *options, status=1).stderr
+    facereduce("group", "unnamed", *options)
     assert {path.parent.name for path in Path("unsorted").glob("*/*.jpg")} == {"Al"}
 
 
