@@ -59,6 +59,8 @@ class Faces(NamesFaces, ScanFaces):
                 f"the output was named from {about['gallery']['folder']}, and would lose every name. Give a --gallery, "
                 "or --overwrite."
             )
+        if self.look_everywhere and about.get("by_hints"):
+            raise FacereduceError("the output was made without --look-everywhere. Use another output, or --overwrite.")
         self._earlier = about
         with model_errors_are_fatal():
             self.models = self.choice.models(embeds=bool(self.models.embedder), earlier=upgraded(about))
@@ -98,8 +100,6 @@ class Faces(NamesFaces, ScanFaces):
     def fingerprint_fields(self) -> dict[str, Any]:
         fields = fingerprint_of(self.models, self.turned) | {"min_face": self.min_face}
         fields |= {"keep-embeddings": self.keep_embeddings} | ({} if self.keep_embeddings else self.naming.settings())
-        if self.look_everywhere and self.models.detector.name == "yunet":  # MTCNN always does
-            fields["look-everywhere"] = True
         if type(self.input_format) not in (Photos, WithoutCopies):
             fields["input_format"] = self.input_format
         known = "min_face", "turned", "choice", "models", "device", "workers_per_gpu", "naming", "input_format"
@@ -108,7 +108,8 @@ class Faces(NamesFaces, ScanFaces):
 
     def describe_run(self) -> dict[str, Any]:
         about = self.models.describe() | {"min_face": vars(self.min_face), "turned": self.turned}
-        about |= {"look_everywhere": self.look_everywhere}
+        wants_tiny_faces = not self.min_face.share and self.min_face.least < self.models.detector.detectable
+        about["by_hints"] = self.models.detector.name == "yunet" and not (self.look_everywhere or wants_tiny_faces)
         rows = {"embeddings": self.keep_embeddings, "recognisable": self.keep_embeddings, "dated": True}
         return self.naming.describe(self._earlier) | about | rows
 

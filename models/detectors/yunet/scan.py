@@ -13,6 +13,7 @@ from torch import Tensor
 
 from facereduce.models.compute.frames import Frames
 from facereduce.models.core.boxes import best_of_views, suppress
+from facereduce.models.core.crop_geometry import of_boxes
 from facereduce.models.core.detections import Detections
 from facereduce.models.core.stopwatch import Stopwatch
 from facereduce.models.detectors.yunet.network import STRIDES
@@ -26,6 +27,7 @@ DOUBTFUL_FACE, SURE_OF_LARGE = 256, 0.9
 SMALLEST_FACE = 20
 HINT_SCORE = 0.1
 LARGEST_HINT = 40  # pixels. A larger face is seen well enough without a finer pass.
+DIM = 110  # of 255. Nine tenths of a dim photo are darker.
 PIXELS_AT_ONCE = 32_000_000
 
 
@@ -54,12 +56,15 @@ class Scan:
     def __call__(self, frames: Frames, min_faces: np.ndarray, everywhere: bool = False) -> Detections:
         with self._stopwatch("detect"):
             views, ranks, hints = [], [], Detections.joined([])
+            is_dim = np.empty(0, bool)
             for level in reversed(list(_levels(frames, min_faces))):
-                cells = self._likely_cells(level, _regions(level, hints, everywhere))
+                cells = self._likely_cells(level, _regions(level, hints, is_dim | everywhere))
                 faces = _faces_of(level, _without_overlaps(cells.take(cells.scores >= self._least_score)))
                 views.append(faces.scaled(np.full(len(level.photos), level.scale)).renumbered(level.photos))
                 ranks.append(_rank(views[-1], level.scale))
                 hints = cells.take(cells.sizes.max(axis=1) < LARGEST_HINT).scaled(np.full(len(level.photos), 4))
+                if level.scale > 1:
+                    is_dim = _are_dim(level.frames)
             found = best_of_views(views, ranks)
             return found.take(found.sizes.max(axis=1) >= min_faces[found.photo])
 
@@ -86,13 +91,21 @@ def _levels(frames: Frames, min_faces: np.ndarray) -> Iterator[Level]:
         frames, photos, scale = frames.quartered(np.flatnonzero(has_coarser)), photos[has_coarser], 4 * scale
 
 
-def _regions(level: Level, hints: Detections, everywhere: bool) -> np.ndarray:
-    """`hints` are from the coarser level, and numbered as its photos."""
+def _regions(level: Level, hints: Detections, needs_all: np.ndarray) -> np.ndarray:
+    """`hints` and `needs_all` are of the coarser level's photos."""
     sizes, hints = level.frames.sizes, hints.renumbered(np.flatnonzero(level.has_coarser))
     is_needed = (level.min_faces <= sizes.max(axis=1)) & ((level.min_faces < 4 * SMALLEST_FACE) | ~level.has_coarser)
-    is_guided = level.has_coarser & (level.min_faces >= SMALLEST_FACE) & (not everywhere)
+    is_guided = level.has_coarser & (level.min_faces >= SMALLEST_FACE)
+    is_guided[level.has_coarser] &= ~needs_all
     hinted = around(hints.take((is_needed & is_guided)[hints.photo]), sizes)
     return np.concatenate([whole(np.flatnonzero(is_needed & ~is_guided), sizes), hinted])
+
+
+def _are_dim(frames: Frames) -> np.ndarray:
+    """In such photos, a small picture shows no hint of many small faces."""
+    boxes = np.hstack([0 * frames.sizes, frames.sizes])
+    thumbnails = frames.cut(np.arange(len(boxes)), of_boxes(boxes), 16).cpu().numpy()  # [photos, 16, 16, 3]
+    return np.quantile(thumbnails.max(axis=3), 0.9, axis=(1, 2)) < DIM
 
 
 def _faces_of(level: Level, found: Detections) -> Detections:

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import stat
 from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -247,9 +248,12 @@ def test_evaluate_on_people_and_on_both_forms_of_pairs(shared, models, tmp_path)
     assert reports[0] == reports[1] and reports[0]["pairs"] == 8 and reports[0]["pair_accuracy"] >= 0.75
 
 
-def test_looking_everywhere_reaches_the_detector_and_is_not_mixed_into_another_output(models, portraits, tmp_path):
-    job = Faces(detector="yunet", look_everywhere=True)
-    assert job.search().everywhere and not Faces(detector="yunet").search().everywhere
-    run(job, portraits, tmp_path / "out", **HERE)
-    with pytest.raises(FacereduceError, match="different look-everywhere"):
-        run(Faces(detector="yunet"), portraits, tmp_path / "out", **HERE)
+@pytest.mark.parametrize("options", [{"detector": "yunet"}, {"detector": "yunet", "min_face": 12}, {}], ids=str)
+def test_looking_everywhere_is_refused_only_on_rows_that_were_found_by_hints(models, portraits, tmp_path, options):
+    job = Faces(look_everywhere=True, **options)
+    assert job.search().everywhere and not Faces(**options).search().everywhere
+    for number, each in enumerate([job, job, Faces(**options)]):
+        write(portraits / f"{number}.jpg", (SAMPLES / "grace-hopper.jpg").read_bytes() + bytes(number + 1))
+        run(each, portraits, tmp_path / "out", **HERE)
+    with pytest.raises(FacereduceError, match="without --look") if options == {"detector": "yunet"} else nullcontext():
+        run(job, portraits, tmp_path / "out", **HERE)

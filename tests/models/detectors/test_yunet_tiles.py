@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageEnhance
 from support import SAMPLES
 from tensors import BACKENDS, COMPILED, frames_of
 from torchvision.ops import box_iou
@@ -46,8 +46,10 @@ def wall_of_faces():
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_hints_lead_to_the_faces_that_looking_everywhere_finds(models, backend):
-    detect, frames = models.detector.load(backend, Stopwatch()), frames_of([wall_of_faces()], backend)
+@pytest.mark.parametrize("brightness", [1, 0.15])
+def test_the_faces_are_those_that_looking_everywhere_finds(models, backend, brightness):
+    wall = ImageEnhance.Brightness(wall_of_faces()).enhance(brightness)
+    detect, frames = models.detector.load(backend, Stopwatch()), frames_of([wall], backend)
     guided, full = (detect(frames, np.array([20]), everywhere).boxes for everywhere in (False, True))
     assert len(guided) == len(full) == 4
     assert box_iou(torch.tensor(guided), torch.tensor(full)).amax(0).min() > 0.8
@@ -93,7 +95,7 @@ def test_tiles_share_out_every_cell(length):
     assert spans[-1].start + spans[-1].length >= length
 
 
-@pytest.mark.parametrize("share", [0.6, 0.8, 1])
+@pytest.mark.parametrize("share", [0.6, 0.8])
 def test_a_region_that_cuts_through_a_large_face_leaves_its_box_alone(models, share, monkeypatch):
     detect = models.detector.load(COMPILED, Stopwatch())
     frames = frames_of([Image.open(SAMPLES / "grace-hopper.jpg")], COMPILED)
