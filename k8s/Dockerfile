@@ -5,6 +5,9 @@
 FROM python:3.11-slim
 ARG TORCH=cpu
 
+# Triton builds the code that launches its kernels with a C compiler.
+RUN if [ "$TORCH" != cpu ]; then apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists; fi
 RUN useradd --create-home --uid 1000 ray && pip install --no-cache-dir uv
 RUN --mount=target=/source uv pip install --system --no-cache --compile-bytecode --torch-backend "$TORCH" /source
 

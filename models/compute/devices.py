@@ -1,7 +1,9 @@
 """Where the models run, and how to feed a card without waiting for it."""
 
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -13,20 +15,21 @@ from facereduce.models.core.errors import ModelError
 
 @dataclass(frozen=True)
 class Backend:
-    """A device, and whether the models run there as compiled kernels or as torch operators.
+    """A device, and how the models run there: as compiled kernels, as Triton kernels, or else as torch operators.
 
-    Only a CPU has the kernels. It can run the operators too, which is how a card's code is tested without one.
+    A CPU can run all three, the second in Triton's interpreter, which is how a card's code is tested without one.
     """
 
     device: torch.device
-    compiled: bool
+    compiled: bool  # for a CPU
+    triton: bool = False
 
     @property
     def dtype(self) -> torch.dtype:
         return torch.float16 if self.device.type == "cuda" else torch.float32
 
     def constant(self, array: np.ndarray) -> Tensor:
-        tensor = torch.tensor(array).to(self.device, self.dtype)
+        tensor = torch.tensor(np.ascontiguousarray(array)).to(self.device, self.dtype)
         return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
 
@@ -35,7 +38,26 @@ def open_backend(name: str) -> Backend:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.allow_tf32 = False  # it would move scores across MTCNN's thresholds
-    return Backend(device, compiled=device.type == "cpu")
+    return Backend(device, compiled=device.type == "cpu", triton=_runs_triton(device))
+
+
+def nvidia_capability(device: torch.device) -> tuple[int, int]:
+    """(0, 0) for any other device. To torch, AMD's cards are `cuda` too."""
+    return torch.cuda.get_device_capability(device) if device.type == "cuda" and torch.version.cuda else (0, 0)
+
+
+@cache
+def _runs_triton(device: torch.device) -> bool:
+    if nvidia_capability(device) < (8, 0):  # the oldest that Triton supports
+        return False
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()  # for which it builds a module with a C compiler
+    except Exception as error:  # which depends on what is absent
+        print(f"The card runs without its fastest kernels, since Triton does not work: {error}", file=sys.stderr)
+        return False
+    return True
 
 
 def checked_device(name: str) -> torch.device:

@@ -12,8 +12,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from facereduce.models.core.errors import BadPhoto
 from facereduce.models.images.camera_raw import RawPhoto
 from facereduce.models.images.exif import time_taken
+from facereduce.models.images.jpeg_structure import plain_part, with_its_end
 from facereduce.models.images.jpeg_xl import JpegXlPhoto
-from facereduce.models.images.truncated_jpeg import with_its_end
 
 MAX_PIXELS = 256_000_000
 # Pillow would hand some other formats to outside programs.
@@ -80,6 +80,13 @@ class Photo:
         stored_size, orientation = image.size if factor == 1 else (width, height), self._take_tags(image)
         self.size = stored_size[::-1] if orientation in SWAPS_SIDES else stored_size
         return as_rgb(image), factor, orientation
+
+    def plain_jpeg(self) -> bytes:
+        """The file if any decoder can read it, or else nothing. `size` and the tags are then as after `decode`."""
+        if data := plain_part(self._data) if self.is_jpeg else b"":
+            image = self._unused or self._open()
+            self.size = image.size[::-1] if self._take_tags(image) in SWAPS_SIDES else image.size
+        return data
 
     def read_tags(self) -> None:
         with _failures_as_bad_photo():

@@ -1,6 +1,7 @@
 """Frames for a card. Each operation is a fixed number of gathers, however many photos there are and of what sizes."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -19,24 +20,30 @@ class DeviceFrames:
     """The photos lie end to end in one int32 tensor. A pixel's bytes are red, green, blue and one unused."""
 
     def __init__(self, pixels: Tensor, sizes: np.ndarray) -> None:
-        self._pixels, self.sizes, self._device = pixels, sizes, pixels.device
-        self._starts = _starts(sizes)
+        self.pixels, self.sizes, self._device = pixels, sizes, pixels.device
+        self._starts = starts_of(sizes)
 
     @classmethod
-    def of_pictures(cls, pictures: Sequence[Tensor]) -> "DeviceFrames":
+    def of_pictures(cls, pictures: Sequence[Tensor]) -> Self:
         """Each is int32 [height, width]."""
         sizes = np.array([picture.shape[::-1] for picture in pictures], np.int64)
         flat = [picture.flatten() for picture in pictures]
         return cls(torch.cat([*flat, flat[0].new_zeros(SPARE_PIXELS)]), sizes)
 
-    def canvas(self, tiles: np.ndarray, height: int, width: int) -> Tensor:
-        """uint8 [N, height, width, 4] for tiles [N, 3]: photo, left and top. Past a photo's edge it is black."""
+    def extents(self, tiles: np.ndarray) -> np.ndarray:
+        """[N, 4] for tiles [N, 3]: photo, left and top.
+
+        They are the tile's first pixel, the photo's width, and how many columns and rows of the photo lie past it.
+        """
         photo, left, top = tiles.T
-        photo_width, photo_height = self.sizes[photo].T
-        table = [self._starts[photo] + top * photo_width + left, photo_width, photo_width - left, photo_height - top]
-        start, pitch, columns, rows = upload(np.stack(table), self._device)[:, :, None]  # [N, 1] each
+        width, height = self.sizes[photo].T
+        return np.column_stack([self._starts[photo] + top * width + left, width, width - left, height - top])
+
+    def canvas(self, tiles: np.ndarray, height: int, width: int) -> Tensor:
+        """uint8 [N, height, width, 4]. Past a photo's edge it is black."""
+        start, pitch, columns, rows = upload(self.extents(tiles).T, self._device)[:, :, None]  # [N, 1] each
         y, x = self._range(height), self._range(width)
-        pixels = self._pixels if width <= SPARE_PIXELS else F.pad(self._pixels, (0, width))
+        pixels = self.pixels if width <= SPARE_PIXELS else F.pad(self.pixels, (0, width))
         canvas = pixels.unfold(0, width, 1)[start + torch.minimum(y, rows - 1) * pitch]
         return _bytes(canvas.masked_fill_((y >= rows)[:, :, None] | (x >= columns)[:, None, :], 0))
 
@@ -44,7 +51,7 @@ class DeviceFrames:
         sizes = self.sizes[photos] // 4
         x, y, start, width, _ = self._each_pixel(sizes, photos)
         rows = (start + 4 * (y * width + x))[:, None] + self._range(4) * width[:, None]  # [pixels, 4]
-        sums = _bytes(self._pixels.unfold(0, 4, 1)[rows]).sum(dim=(1, 2), dtype=torch.int16)
+        sums = _bytes(self.pixels.unfold(0, 4, 1)[rows]).sum(dim=(1, 2), dtype=torch.int16)
         return self._holding(((sums + 8) >> 4).to(torch.uint8).view(torch.int32), sizes)
 
     def turned(self, quarter_turns: int) -> "DeviceFrames":
@@ -57,13 +64,13 @@ class DeviceFrames:
                 x, y = width - 1 - x, height - 1 - y
             case 3:
                 x, y = y, height - 1 - x
-        return self._holding(self._pixels[start + y * width + x], sizes)
+        return self._holding(self.pixels[start + y * width + x], sizes)
 
     def cut(self, photos: np.ndarray, windows: np.ndarray, side: int) -> Tensor:
         crops = torch.empty((len(photos), side, side, 3), dtype=torch.uint8, device=self._device)
-        samples_across = pixels_per_crop_pixel(windows, side).clip(1, MOST_SAMPLES_ACROSS).astype(int)
-        for across in np.unique(samples_across).tolist():
-            alike, most = np.flatnonzero(samples_across == across), max(1, SAMPLES_AT_ONCE // (side * across) ** 2)
+        each_across = samples_across(windows, side)
+        for across in np.unique(each_across).tolist():
+            alike, most = np.flatnonzero(each_across == across), max(1, SAMPLES_AT_ONCE // (side * across) ** 2)
             for chosen in np.split(alike, range(most, len(alike), most)):
                 samples = self._samples(photos[chosen], windows[chosen], side * across)
                 if across > 1:
@@ -79,21 +86,20 @@ class DeviceFrames:
         start, width, height = self._table(photos)[:, :, None, None]  # [N, 1, 1] each
         along = (self._range(side) + 0.5) / side
         across, down, corner = upload(windows.astype(np.float32).transpose(2, 1, 0), self._device)[..., None, None]
-        x, y = (across * along + (corner - 0.5)) + down * along[
-            :, None
-        ]  # [N, side, side] from the first pixel's centre
+        # [N, side, side] each, from the first pixel's centre
+        x, y = (across * along + (corner - 0.5)) + down * along[:, None]
         outside = (x < -0.5) | (y < -0.5) | (x >= width - 0.5) | (y >= height - 0.5)
         x, y = torch.minimum(x.clamp_(min=0), width - 1), torch.minimum(y.clamp_(min=0), height - 1)
         left, top = x.long(), y.long()
         # At the last column the right-hand pixel belongs to another row, but there its weight is zero.
-        pairs = self._pixels.unfold(0, 2, 1)
+        pairs = self.pixels.unfold(0, 2, 1)
         upper, lower = (_bytes(pairs[start + row * width + left]).float() for row in (top, y.ceil().long()))
         pair = upper.lerp_(lower, (y - top)[..., None, None])  # [N, side, side, 2, 4]
         return torch.lerp(pair[..., 0, :], pair[..., 1, :], (x - left)[..., None]).masked_fill_(outside[..., None], 0)
 
     def _each_pixel(self, sizes: np.ndarray, photos: np.ndarray) -> tuple[Tensor, ...]:
         """For each pixel of new photos of these sizes: its x and y, and its source photo's start, width and height."""
-        new_starts, new_widths = upload(np.stack([_starts(sizes), sizes[:, 0]]), self._device)
+        new_starts, new_widths = upload(np.stack([starts_of(sizes), sizes[:, 0]]), self._device)
         place = self._range(int(sizes.prod(axis=1).sum()))
         photo = torch.searchsorted(new_starts, place, right=True) - 1
         place, new_width = place - new_starts[photo], new_widths[photo]
@@ -103,13 +109,17 @@ class DeviceFrames:
         return upload(np.stack([self._starts[photos], *self.sizes[photos].T]), self._device)
 
     def _holding(self, pixels: Tensor, sizes: np.ndarray) -> "DeviceFrames":
-        return DeviceFrames(F.pad(pixels.flatten(), (0, SPARE_PIXELS)), sizes)
+        return type(self)(F.pad(pixels.flatten(), (0, SPARE_PIXELS)), sizes)
 
     def _range(self, count: int) -> Tensor:
         return torch.arange(count, device=self._device)
 
 
-def _starts(sizes: np.ndarray) -> np.ndarray:
+def samples_across(windows: np.ndarray, side: int) -> np.ndarray:
+    return pixels_per_crop_pixel(windows, side).clip(1, MOST_SAMPLES_ACROSS).astype(int)
+
+
+def starts_of(sizes: np.ndarray) -> np.ndarray:
     areas = sizes.prod(axis=1)
     return areas.cumsum() - areas
 

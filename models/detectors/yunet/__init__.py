@@ -43,6 +43,10 @@ class YuNet:
             from facereduce.models.detectors.yunet.compiled import CompiledYuNet
 
             network = CompiledYuNet(*weights, host())
+        elif backend.triton:
+            from facereduce.models.detectors.yunet.in_triton import TritonYuNet
+
+            network = TritonYuNet(*weights, backend)
         else:
             from facereduce.models.detectors.yunet.in_torch import TorchYuNet
 

@@ -64,4 +64,8 @@ class SFace:
             if host().products:
                 return Network(CompiledSFace(weights, self.side, host()), "int8", batch_size=64)
         precision = str(backend.dtype).removeprefix("torch.")
+        if backend.triton:
+            from facereduce.models.embedders.sface.in_triton import TritonSFace
+
+            return Network(TritonSFace(weights, backend), precision, batch_size=256)
         return Network(TorchSFace(weights, backend), precision, batch_size=4 if backend.device.type == "cpu" else 512)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import SAMPLES
-from tensors import BACKENDS, COMPILED, TENSOR_BACKENDS, frames_of
+from tensors import BACKENDS, COMPILED, CUDA, IN_TORCH, INTERPRETED, TENSOR_BACKENDS, frames_of
 
 from facereduce.models.core import crop_geometry
 
@@ -22,7 +22,7 @@ def pictures(frames):
         yield canvas[:height, :width, :3]
 
 
-@pytest.mark.parametrize("backend", TENSOR_BACKENDS)
+@pytest.mark.parametrize("backend", TENSOR_BACKENDS + INTERPRETED)
 @pytest.mark.parametrize("seed", range(3))
 def test_turns_and_quarters_have_pillows_pixels(backend, seed):
     ours, pillows, chosen = frames_of(noise(seed), backend), frames_of(noise(seed), COMPILED), np.array([4, 1, 2])
@@ -53,8 +53,17 @@ def test_crops_of_any_size_turn_and_place_are_pillows(backend, monkeypatch):
     assert errors[sides[:, 0] < 128].max() < 1 and errors.max() < 5  # large ones are averaged in two ways
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", BACKENDS + INTERPRETED)
 def test_what_lies_outside_a_photo_is_black_and_never_its_neighbour(backend):
     frames = frames_of([Image.new("RGB", (8, 8), colour) for colour in ("red", "lime", "blue")], backend)
     (crop,) = frames.cut(np.array([1]), crop_geometry.of_boxes(np.array([[-4.0, -4, 12, 12]])), 16).cpu().numpy()
     assert np.array_equal(crop[..., 1], np.pad(np.full((8, 8), 255), 4)) and not crop[..., ::2].any()
+
+
+@pytest.mark.parametrize("backend", [CUDA, *INTERPRETED])
+def test_the_kernel_cuts_the_crops_of_the_gathers(backend):
+    random = np.random.default_rng(0)
+    corners, sides = random.uniform(-20, 30, (8, 2)), np.linspace(5, 100, 8)[:, None]
+    cuts = crop_geometry.rotated(crop_geometry.of_boxes(np.hstack([corners, corners + sides])), random.normal(size=8))
+    ours, gathered = (frames_of(noise(0), each).cut(np.arange(8) % 5, cuts, 19) for each in (backend, IN_TORCH))
+    assert gathered.any() and (ours.cpu().int() - gathered).abs().max() <= 1

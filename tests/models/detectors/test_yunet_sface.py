@@ -9,7 +9,7 @@ import torch
 from llvmlite import ir
 from PIL import Image
 from support import SAMPLES, json_lines
-from tensors import BACKENDS, COMPILED, IN_TORCH, frames_of
+from tensors import BACKENDS, COMPILED, CUDA, IN_TORCH, INTERPRETED, frames_of
 from torchvision.ops import box_iou
 
 from facereduce.models.compute.cpu.ir import I32, U8, Function, Processor, host
@@ -21,6 +21,7 @@ from facereduce.models.detectors.yunet.in_torch import TorchYuNet
 from facereduce.models.embedders.sface import kernels as sface_kernels
 from facereduce.models.embedders.sface import network as sface
 from facereduce.models.embedders.sface.compiled import CompiledSFace
+from facereduce.models.embedders.sface.in_torch import TorchSFace
 from facereduce.models.pipeline.pipeline import FacePipeline, Search
 
 
@@ -51,19 +52,42 @@ def test_boxes_and_vectors_are_opencvs(opencv, models, backend):
 
 
 @pytest.mark.parametrize("size", [(32, 32), (97, 150), (250, 161)])
-@pytest.mark.parametrize("shape", [Processor(4, 32), Processor(8, 16), Processor(16, 32), 7], ids=str)
-def test_yunets_kernels_and_merged_units_give_the_plain_networks_outputs(models, size, shape):
+@pytest.mark.parametrize("shape", [Processor(4, 32), Processor(8, 16), Processor(16, 32)], ids=str)
+def test_yunets_kernels_give_the_plain_networks_outputs(models, size, shape):
     weights, image = (
         yunet.read_weights(models.detector.file.path),
         Image.open(SAMPLES / "grace-hopper.jpg").resize(size),
     )
     canvases = np.array([[0, 0, 0, 32, 32], [0, 0, 0, *(-(-side // 32) * 32 for side in size)]])
-    expected = TorchYuNet(*weights, IN_TORCH, merged_units=0)(frames_of([image], IN_TORCH), canvases)
-    if isinstance(shape, Processor):
-        outputs = CompiledYuNet(*weights, shape)(frames_of([image], COMPILED), canvases)
-    else:
-        outputs = TorchYuNet(*weights, IN_TORCH, merged_units=shape)(frames_of([image], IN_TORCH), canvases)
+    expected = TorchYuNet(*weights, IN_TORCH)(frames_of([image], IN_TORCH), canvases)
+    outputs = CompiledYuNet(*weights, shape)(frames_of([image], COMPILED), canvases)
     torch.testing.assert_close(outputs, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("backend", [CUDA, *INTERPRETED])
+def test_yunet_in_triton_keeps_canvases_of_mixed_shapes_apart(models, backend):
+    from facereduce.models.detectors.yunet.in_triton import TritonYuNet
+
+    weights = yunet.read_weights(models.detector.file.path)
+    images = [Image.open(SAMPLES / "grace-hopper.jpg").resize(size) for size in [(50, 90), (120, 70)]]
+    canvases = np.array([[1, 32, 32, 32, 32], [0, 0, 0, 64, 96], [1, 32, 0, 96, 64]])
+    expected = TorchYuNet(*weights, IN_TORCH)(frames_of(images, IN_TORCH), canvases)
+    outputs = TritonYuNet(*weights, backend)(frames_of(images, backend), canvases)
+    torch.testing.assert_close(
+        [each.cpu().float() for each in outputs], expected, atol=0.1 if backend.device.type == "cuda" else 1e-3, rtol=0
+    )
+
+
+@pytest.mark.parametrize("backend", [CUDA, *INTERPRETED])
+def test_sface_in_triton_keeps_its_vectors(models, backend):
+    from facereduce.models.embedders.sface.in_triton import TritonSFace
+
+    whole = sface.read_weights(models.embedder.file.path)
+    # Four blocks on small crops, whose last maps are given as they are.
+    weights = whole._replace(blocks=whole.blocks[:4], dense=np.eye(9 * 256), dense_bias=np.zeros(9 * 256))
+    crops = sample_crops(3, 12, seed=0)
+    vectors = TritonSFace(weights, backend)(crops.to(backend.device)).cpu()
+    assert torch.cosine_similarity(vectors, TorchSFace(weights, IN_TORCH)(crops)).min() >= 0.9999
 
 
 def sums_of_products(f, name, result, *arguments):

@@ -9,7 +9,7 @@ import torch
 from operators import OperatorCount
 from PIL import Image
 from support import SAMPLES
-from tensors import COMPILED, IN_TORCH, TENSOR_BACKENDS
+from tensors import CARD, COMPILED, IN_TORCH, TENSOR_BACKENDS
 
 from facereduce.models.compute import batch_decode
 from facereduce.models.core.min_face import MinFace
@@ -121,7 +121,7 @@ def test_a_card_that_has_no_room_for_one_photo_is_an_error_and_not_the_photos(mo
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 def test_a_card_that_really_is_full(models, files):
-    pipeline = FacePipeline(models, TENSOR_BACKENDS[1].values[0], threads=2)
+    pipeline = FacePipeline(models, CARD, threads=2)
     expected, pixels = pipeline(files * 100, Search()), pipeline.group_pixels
     torch.cuda.empty_cache()
     room = torch.cuda.memory_reserved() + 300e6

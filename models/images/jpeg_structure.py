@@ -1,0 +1,62 @@
+"""What a JPEG's markers tell: whether it is whole, and whether it is of the plain kind that any decoder reads."""
+
+import io
+import re
+from collections.abc import Iterator
+
+from PIL import Image, ImageChops
+
+_END = b"\xff\xd9"
+_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")  # and not a stuffed byte, a restart or padding
+_START_OF_SCAN, _BASELINE, _EXTENDED, _PROGRESSIVE = 0xDA, 0xC0, 0xC1, 0xC2
+_HUFFMAN_TABLES, _ADOBE = 0xC4, 0xEE
+_PLAIN_SAMPLING = b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11"  # 4:4:4, 4:2:2 and 4:2:0
+MOST_LOST_ROWS, MOST_LOST_SHARE = 32, 0.02  # these add up: two rows of blocks, and a share of the height
+
+
+def plain_part(data: bytes) -> bytes:
+    """The file up to its end marker, if it is baseline YCbCr in one scan, as cameras write it. Or else nothing."""
+    headers: dict[int, bytes] = {}
+    for kind, segment, start in _segments(data):
+        if _START_OF_SCAN in headers:
+            frame = headers.get(_BASELINE, b"")
+            is_ycbcr = frame[6::3] == b"\1\2\3" and headers.get(_ADOBE, b"\1").endswith(b"\1")
+            is_plain = is_ycbcr and frame[7::3] in _PLAIN_SAMPLING and _HUFFMAN_TABLES in headers
+            return data[:start] if is_plain and kind == _END[1] else b""
+        headers[kind] = segment
+    return b""
+
+
+def with_its_end(data: bytes) -> bytes | None:
+    """The file with an end marker, if it lacks no more than its last rows, as some phones and messengers leave it."""
+    data = data.rstrip(b"\xff")  # half of a marker
+    if not _reaches_last_scan(data):
+        return None
+    # The picture with two different endings is the same down to where its own data runs out.
+    whole, other = (Image.open(io.BytesIO(data + ending), formats=["JPEG"]) for ending in (_END, b"\x5a" * 256 + _END))
+    differing = ImageChops.difference(whole, other).getbbox(alpha_only=False)
+    lost = whole.height - differing[1] if differing else 0
+    return data + _END if lost <= min(whole.height / 4, MOST_LOST_ROWS + MOST_LOST_SHARE * whole.height) else None
+
+
+def _reaches_last_scan(data: bytes) -> bool:
+    """Whether scans have begun for the last bit of every coefficient, which in a progressive file takes many."""
+    components, finished = 0, set()
+    for kind, segment, start in _segments(data):
+        if start + max(2, int.from_bytes(data[start : start + 2])) > len(data):
+            return False
+        if kind in (_BASELINE, _EXTENDED, _PROGRESSIVE):
+            components = segment[5]
+        elif kind == _START_OF_SCAN and segment[-1] & 15 == 0:
+            coefficients = range(segment[-3], segment[-2] + 1)
+            finished |= {(component, number) for component in segment[1:-3:2] for number in coefficients}
+    return len(finished) == 64 * components > 0
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, bytes, int]]:
+    """Each marker's kind, its segment without the length, and the place after the marker."""
+    at = 2
+    while marker := _MARKER.search(data, at):
+        start = marker.end()
+        at = start + max(2, int.from_bytes(data[start : start + 2]))
+        yield marker[1][0], data[start + 2 : at], start
