@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -64,3 +65,13 @@ def write(path, content):
 def names_in(output):
     """Of the largest face in each photo."""
     return {row["image_id"]: row["faces"][0]["name"] for row in cat(output) if row["faces"]}
+
+
+def files_in(folder):
+    folder = Location.parse(folder)
+    return {entry.name: (folder / entry.name).read() for entry in folder.files(lambda name: name.startswith("_"))}
+
+
+def exiftool(*arguments):
+    need(shutil.which("exiftool"), "exiftool is not installed")
+    return subprocess.check_output(["exiftool", *map(str, arguments)])

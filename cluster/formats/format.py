@@ -3,7 +3,7 @@
 import io
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import blake2b, sha256
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
@@ -35,6 +35,7 @@ class InputFile(NamedTuple):
     unpacked: str = ""  # for a large member of a tar or zip, the temporary file that holds it
     input_name: str = ""  # if the run's inputs have names
     limit: int | None = None  # only so many of its records are read
+    sidecars: tuple[tuple[str, int, int], ...] = ()  # the name, size and time of each, if the job asks for them
 
     @classmethod
     def alone(cls, location: Location, entry: Entry) -> "InputFile":
@@ -75,9 +76,17 @@ class InputFile(NamedTuple):
     def stamp(self, base: str = "") -> str:
         """Changes when the file does. `base` may be a path that its folder had before."""
         identity = f"{base or self.base}\0{self.id}\0{self.size}\0{self.modified}{self.problem}"
-        if self.input_name or self.limit:
-            identity += f"\0{self.input_name}\0{self.limit}"
+        if self.input_name or self.limit or self.sidecars:
+            identity += f"\0{self.input_name}\0{self.limit}\0{self.sidecars!a}"
         return blake2b((identity + printable(self.real) if self.real else identity).encode(), digest_size=8).hexdigest()
+
+
+class Sidecar(NamedTuple):
+    """A file that belongs to a record."""
+
+    name: str
+    size: int
+    data: bytes  # empty for one that is not read, such as a clip
 
 
 class Piece(NamedTuple):
@@ -124,6 +133,14 @@ class Format(ABC):
     def choose(self, files: list[InputFile]) -> list[InputFile]:
         """Of all that were listed, those that a run is to read."""
         return files
+
+    def with_sidecars(self, files: list[InputFile]) -> list[InputFile]:
+        """For a job that reads them."""
+        return files
+
+    def sidecar_reader(self, file: InputFile) -> Callable[[str], list[Sidecar]]:
+        """From the key of a record in the file to its sidecars."""
+        return lambda key: []
 
     @abstractmethod
     def cuts(self, piece: Piece, wanted: list[int]) -> list[int]:

@@ -19,6 +19,22 @@ class Output(NamedTuple):
     sort_column: str | None = None  # orders a merged file, if not the first column
     keeps_order: bool = False  # a merged file is then not sorted: it has the rows as the parts do
     beside_others: bool = False  # the folder of a job that writes files may hold the user's own
+    public: bool = False  # that folder holds nothing but those files, and the run's records lie beside it
+
+
+class WrittenFiles(NamedTuple):
+    """By path, the notes that were given to `write_file`."""
+
+    earlier: dict[str, Any]  # of the files that are still there
+    edited: set[str]  # among those
+    now: dict[str, Any]
+
+
+class Spared(NamedTuple):
+    """A path at which nothing is written or deleted."""
+
+    reason: str
+    is_set_aside: bool = False  # what is there is moved out of the folder, to the run's records
 
 
 class Workers(Protocol):
@@ -63,6 +79,10 @@ class JobDefaults:
 
     def prepare_on_driver(self, workers: Workers) -> None:
         """Runs before the job's first task, and not at all if there is none. Fields set here reach the workers."""
+
+    def spare_files(self, files: WrittenFiles) -> dict[str, Spared]:
+        """Runs before a job's files are published. Edited ones are spared in any case."""
+        return {}
 
     def end_on_driver(self, rows: Iterator[pa.Table]) -> None:
         """Runs after each run that succeeds, and may look through the result."""

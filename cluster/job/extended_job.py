@@ -5,17 +5,26 @@ from typing import Any
 
 import pyarrow as pa
 
-from facereduce.cluster.formats.format import Piece
+from facereduce.cluster.formats.format import Piece, Sidecar
 from facereduce.cluster.job.defaults import Workers
 from facereduce.cluster.job.job import Job
+from facereduce.cluster.storage.location import Location
 
 
 class ExtendedJob(Job):
     _attempt: Any  # set by the engine
 
-    def write_file(self, name: str, data: bytes) -> str:
-        """The file appears, whole, once the run has succeeded. Gives its path, which never leads outside the output."""
-        return self._attempt.staged_files.write(name, lambda _: data, is_shared=False)
+    @property
+    def files_folder(self) -> Location:
+        """In a task: where its files will appear."""
+        return self._attempt.workspace.files_folder
+
+    def write_file(self, name: str, data: bytes, note: Any = None) -> str:
+        """The file appears, whole, once the run has succeeded. Gives its path, which never leads outside the output.
+
+        The `note` is JSON, and is kept with the record of the file.
+        """
+        return self._attempt.staged_files.write(name, lambda _: data, is_shared=False, note=note)
 
     def update_file(self, name: str, change: Callable[[bytes | None], bytes | None]) -> str | None:
         """The same for a file that may be the user's too: `change` gets what it holds, and gives None to leave it."""
@@ -39,12 +48,19 @@ class ScanJob(ExtendedJob):
     """Its costly work depends on a photo's bytes alone, and is done once for each content.
 
     `scan_batch` does that work, after `setup` and with the job's GPUs. `map_batch` then runs on a CPU, with no `setup`.
-    It gets each photo's `input_columns`, its `digest`, and the `scan_columns` that were made of it.
+    It gets each photo's `input_columns`, its `digest`, the note on its `sidecars`, and its `scan_columns`.
     """
 
     input_columns: Sequence[str] = ("key", "source")
     scan_columns: Sequence[str]
     rows_hold_scans = False  # the output has `digest` and the `scan_columns`, which then need no file of their own
+
+    def with_sidecars(self, data: bytes, sidecars: list[Sidecar]) -> tuple[bytes, str | None]:
+        """If a job defines it, it runs for each photo that has any, and gives its content and a note."""
+        raise NotImplementedError
+
+    def see_input(self, photos: Callable[[], Iterator[tuple[str, str, str]]]) -> None:
+        """Runs on the driver before any map. `photos` gives each id, source and digest. It may change `revision`."""
 
     def prepare_scan(self, workers: Workers) -> None:
         """Runs on the driver after `prepare_on_driver`, if there is anything to scan."""

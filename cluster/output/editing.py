@@ -2,15 +2,16 @@
 
 import json
 import os
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any, Protocol
 
 import pyarrow as pa
 
+from facereduce.cluster.core.errors import LostFile
 from facereduce.cluster.core.options import Options
 from facereduce.cluster.core.version import ABOUT
 from facereduce.cluster.formats.format import InputFile
@@ -35,8 +36,8 @@ class Edit(Protocol):
     def counters(self, rows: pa.Table) -> dict[str, int]:
         """Those of the job's counters that follow from the rows."""
 
-    def written_file(self, path: str, content: Callable[[], bytes]) -> bytes | bool:
-        """For a file that the job wrote: True to leave it, False to delete it, or what it is to hold."""
+    def drops_file(self, path: str, note: Any) -> bool:
+        """For one that the job wrote. It is deleted only if it is as it was written."""
 
 
 class StoredOutput:
@@ -57,6 +58,17 @@ class StoredOutput:
         if not self._ledger.commits:
             self._ledger.load(self._run)
         return (table for file in _files_of_rows(self._ledger) for table in file.tables())
+
+    def published_rows(self) -> Iterator[pa.Table]:
+        """Those of its result alone, less any part that is damaged."""
+        for part in _published_parts(self._ledger):
+            with suppress(LostFile):
+                yield from part.tables()
+
+    def written_files(self) -> dict[str, OutputFile]:
+        """By their paths in the folder."""
+        files = self._ledger.published.items()
+        return {name.removeprefix(JOBS_FILE): file for name, file in files if name.startswith(JOBS_FILE)}
 
     def revise(self, edit: Edit) -> None:
         with Ledger.open(self._ledger.workspace.output) as ledger:
@@ -80,14 +92,14 @@ class _Revision:
         (workspace.state / STATUS).delete()  # the cause of a failure may quote what is being taken out
         for file in _files_of_rows(ledger):
             self._revise_rows(file)
-        files = {name: new for name, file in ledger.published.items() if (new := self._revised(file))}
+        files = {name: self._revised(file) for name, file in ledger.published.items() if not self._drops(file)}
         manifest = ledger.manifest and self._revised_manifest(ledger.manifest)
         if manifest and manifest["parts"] and MERGED in files:
             files[MERGED] = self._merged(manifest)
         kept = [self._revised_commit(commit, files) for commit in ledger.commits if self._is_kept(commit)]
         for commit in kept:
             ledger.add(commit)
-        ledger.publish(list(files.values()), manifest, bool(workspace.success.stat()), overwrite=True)
+        ledger.publish(list(files.values()), manifest, bool(workspace.success.stat()), overwrite=True, spared={})
         ledger.keep_only(kept)
 
     def _is_kept(self, commit: Commit) -> bool:
@@ -109,21 +121,12 @@ class _Revision:
             totals.update(self._edit.counters(rows))
         self._counters[file.name] = dict(totals)
 
-    def _revised(self, file: OutputFile) -> OutputFile | None:
-        """None if it is to go."""
-        if part := self._rewritten.get(file.name):
-            return OutputFile(part.name, part.name, part.size)
-        if not file.name.startswith(JOBS_FILE):
-            return file
-        location = self._workspace.home(file.name)
-        verdict = location.stat() and self._edit.written_file(file.name.removeprefix(JOBS_FILE), location.read)
-        if not isinstance(verdict, bytes):
-            if not verdict:
-                location.delete()  # even if it was edited, which publishing would spare
-            return file if verdict else None
-        self._workspace.staged(staged := f"file-{os.urandom(6).hex()}").write(verdict)
-        checksums = {"crc32": zlib.crc32(verdict), "former_crc32": zlib.crc32(location.read())}
-        return OutputFile(file.name, staged, len(verdict), is_shared=file.is_shared, **checksums)
+    def _drops(self, file: OutputFile) -> bool:
+        return file.name.startswith(JOBS_FILE) and self._edit.drops_file(file.name.removeprefix(JOBS_FILE), file.note)
+
+    def _revised(self, file: OutputFile) -> OutputFile:
+        part = self._rewritten.get(file.name)
+        return OutputFile(part.name, part.name, part.size) if part else file
 
     def _revised_commit(self, commit: Commit, files: dict[str, OutputFile]) -> Commit:
         sizes = dict(commit.files)
@@ -135,6 +138,7 @@ class _Revision:
         return replace(commit, files=sizes, written=written, counters=counters)
 
     def _revised_manifest(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        manifest = manifest | {"spared": []}  # whose paths may hold what is being taken out
         totals: Counter[str] = Counter()
         parts = {}
         for name, size in manifest["parts"].items():
@@ -163,9 +167,13 @@ def revise_file(file: InputFile, tables: Iterable[pa.Table], edit: Edit) -> None
         BY_SUFFIX[file.location.suffix](stream, schema, chain([first], rest))
 
 
-def _files_of_rows(ledger: Ledger) -> list[StoredFile]:
+def _published_parts(ledger: Ledger) -> list[StoredFile]:
     published = (StoredFile(ledger.workspace.home(name), file.size) for name, file in ledger.published.items())
-    parts = [part for part in published if part.name.startswith("part-") and part.location.stat()]
+    return [part for part in published if part.name.startswith("part-") and part.location.stat()]
+
+
+def _files_of_rows(ledger: Ledger) -> list[StoredFile]:
+    parts = _published_parts(ledger)
     return list(dict.fromkeys([*parts, *ledger.stored(ledger.commits, "part"), *ledger.stored(ledger.commits, "scan")]))
 
 

@@ -5,7 +5,7 @@ import re
 import zlib
 from contextlib import suppress
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from facereduce.cluster.core.errors import FacereduceError, UsersFileError
 from facereduce.cluster.output.layout import JOBS_FILE, MERGED, STATE
@@ -23,6 +23,7 @@ class OutputFile(NamedTuple):
     is_shared: bool = False  # the job added to whatever the file held, so it is never deleted
     former_crc32: int | None = None  # of a shared file, as the job read it
     modified: int | None = None
+    note: Any = None  # the job's
 
     def is_at(self, location: Location, found: Entry) -> bool:
         """The time spares reading a large file. It differs once the output has been copied elsewhere."""
@@ -42,10 +43,8 @@ def should_replace(
             raise FacereduceError(f"{target} was changed while the job ran. Run it again.")
         return True
     is_engines_own = not new.name.startswith((MERGED, JOBS_FILE))
-    if overwrite or is_engines_own or (published and published.is_at(target, found)):
+    if is_engines_own or (overwrite and new.name == MERGED) or (published and published.is_at(target, found)):
         return True
-    if published and published.crc32 == new.crc32 and new.name != MERGED:
-        return False  # there is nothing new to put in the place of an edit
     raise UsersFileError(target)
 
 

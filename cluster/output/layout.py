@@ -3,6 +3,7 @@
 import json
 import re
 import zlib
+from contextlib import suppress
 from typing import Any
 
 from facereduce.cluster.core.errors import FacereduceError
@@ -24,8 +25,10 @@ ATTEMPT_FILE = re.compile(r"(part|shuffle|errors|listing|scan)-\d{5,}-[0-9a-f]{1
 class Workspace:
     def __init__(self, output: Location) -> None:
         self.output, self.merges = output, asks_for_one_file(output)
-        self.folder = output.parent / f"_{output.name}.work" if self.merges else output  # holds the parts
-        self.files_folder = output.parent.parent if output.path.endswith(f"/{STATE}/{WRITTEN}") else None
+        self.folder = work_folder(output) if self.merges else output  # holds the parts
+        enclosing = self.enclosing if output.name == WRITTEN else None
+        self.files_folder = enclosing.output if enclosing else None
+        self.aside = output.parent.parent / "moved-out"  # for files that may not stay in that folder
         self.success = self.folder / "_SUCCESS"
         self.state = state = self.folder / STATE
         self.staging = state / "staging"  # attempts write here only, so that a late one cannot add to the output
@@ -39,14 +42,19 @@ class Workspace:
         self.behind = state / "behind"  # it is there while the result is older than a run that has not finished
 
     @classmethod
-    def for_files_in(cls, folder: Location) -> "Workspace":
-        return cls(folder / STATE / WRITTEN)
+    def for_files_in(cls, folder: Location, public: bool) -> "Workspace":
+        return cls((work_folder(folder) if public else folder) / STATE / WRITTEN)
 
     @classmethod
     def holding(cls, output: Location) -> "Workspace":
         """That of an output which exists, whether its job writes rows or files."""
-        usual, for_files = cls(output), cls.for_files_in(output)
-        return for_files if not usual.merges and not usual.run_record.stat() and for_files.run_record.stat() else usual
+        if (usual := cls(output)).merges or usual.run_record.stat():
+            return usual
+        for public in False, True:
+            with suppress(PermissionError):  # to look beside a folder that may itself be read
+                if (for_files := cls.for_files_in(output, public)).run_record.stat():
+                    return for_files
+        return usual
 
     @property
     def enclosing(self) -> "Workspace | None":
@@ -54,8 +62,8 @@ class Workspace:
         if self.folder.parent.name != STATE:
             return None
         folder = self.folder.parent.parent
-        merged = re.fullmatch(r"_(.+\..+)\.work", folder.name)
-        return Workspace(folder.parent / merged[1] if merged else folder)
+        beside = re.fullmatch(r"_(.+)\.work", folder.name)
+        return Workspace(folder.parent / beside[1] if beside else folder)
 
     @property
     def shown(self) -> Location:
@@ -67,11 +75,16 @@ class Workspace:
 
     def home(self, name: str) -> Location:
         """Where a file belongs once it has left staging."""
-        if name.startswith(JOBS_FILE):
-            return self.folder.parent.parent / name.removeprefix(JOBS_FILE)
+        if self.files_folder and name.startswith(JOBS_FILE):
+            return self.files_folder / name.removeprefix(JOBS_FILE)
         if name == MERGED:
             return self.output
         return self.folder / name if name.startswith(("part-", "_")) else self.state / name
+
+
+def work_folder(output: Location) -> Location:
+    """For the records of a merged file or a public folder."""
+    return output.parent / f"_{output.name}.work"
 
 
 def write_record(location: Location, content: dict[str, Any], durable: bool = True) -> None:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from facereduce.cluster.core.errors import UsersFileError
+from facereduce.cluster.job.defaults import Spared
 from facereduce.cluster.output import guards, publishing, upgrade
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.files import OutputFile, crc32_of, refuse_edited_part
@@ -175,10 +176,17 @@ class Ledger:
         self.place_of(lost.removesuffix(STAGED)).delete()
         self.drop_broken()
 
-    def publish(self, files: list[OutputFile], manifest: dict[str, Any] | None, success: bool, overwrite: bool) -> None:
+    def publish(
+        self,
+        files: list[OutputFile],
+        manifest: dict[str, Any] | None,
+        success: bool,
+        overwrite: bool,
+        spared: dict[str, Spared],
+    ) -> None:
         self.flush(force=True)
         self._may_write()
-        publishing.publish(self.workspace, self.published, files, manifest, success, overwrite)
+        publishing.publish(self.workspace, self.published, files, manifest, success, overwrite, spared)
 
     def keep_only(self, commits: list[Commit]) -> None:
         """Replaces the logs by one, and deletes every working file that these do not name."""

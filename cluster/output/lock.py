@@ -1,13 +1,15 @@
-"""One driver at a time on an output."""
+"""One driver, and one command that edits it, at a time on an output."""
 
 import fcntl
 import os
+import random
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.output.layout import STATE
 from facereduce.cluster.storage.location import Location
 
 LEASE_SECONDS = 30.0
@@ -27,6 +29,32 @@ def exclusive(folder: Location, output: Location) -> Iterator[Callable[[], None]
         except BlockingIOError:
             raise taken from None
         yield lambda: None
+
+
+@contextmanager
+def taking_turns(outputs: Iterable[Location]) -> Iterator[None]:
+    """Waits until no other command that edits outputs has any of these. All take them in one order."""
+    folders = {(output if output.is_folder() else output.parent).real() for output in outputs}
+    with ExitStack() as held:
+        for folder in sorted(folders, key=str):
+            if folder.root:
+                _wait_for_lease(held, folder / STATE / "turns")
+            elif folder.is_folder():
+                held.callback(os.close, descriptor := os.open(folder.path, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _wait_for_lease(held: ExitStack, folder: Location) -> None:
+    folder.make_folder()
+    while True:
+        try:
+            held.enter_context(_Lease(folder, taken := FacereduceError()))
+            return
+        except FacereduceError as error:
+            if error is not taken:
+                raise
+            time.sleep(random.uniform(0.5, 2))
 
 
 class _Lease:

@@ -14,6 +14,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from facereduce.cluster.core.errors import FacereduceError
+from facereduce.cluster.job.defaults import Spared
 from facereduce.cluster.output.files import OutputFile, should_replace
 from facereduce.cluster.output.layout import JOBS_FILE, Workspace, read_record, write_record
 from facereduce.cluster.storage.location import Location, for_each
@@ -28,16 +29,23 @@ def publish(
     files: Sequence[OutputFile],
     manifest: dict[str, Any] | None,
     success: bool,
-    overwrite: bool = False,
+    overwrite: bool,
+    spared: dict[str, Spared],
 ) -> None:
     """`files` are all those of the new result, in staging or kept from the `earlier` one."""
     _refuse_clashes(workspace, Counter(file.name for file in files))
+    spared = {JOBS_FILE + path: each for path, each in spared.items()}
     times = {entry.name: entry.modified for entry in workspace.staging.files()}
-    now, moves, deletions = {}, [], []
+    now, moves, deletions = {name: earlier[name] for name in spared.keys() & earlier.keys()}, [], []
 
     def plan_move(file: OutputFile) -> None:
         if (published := earlier.get(file.name)) and published.staged == file.staged:
             now[file.name] = published
+            return
+        if file.name in spared:
+            # An edit counts from now on as one of the new file, so that what was set aside may be put back.
+            if published and (published.crc32 == file.crc32 or spared[file.name].is_set_aside):
+                now[file.name] = file
             return
         found = (target := workspace.home(file.name)).stat()
         if not found or not found.size or should_replace(target, found, file, published, overwrite):
@@ -48,14 +56,15 @@ def publish(
         if not (found := (target := workspace.home(file.name)).stat()):
             return
         if file.is_shared or (file.name.startswith(JOBS_FILE) and not file.is_at(target, found)):
-            now[file.name] = file  # it is spared, and stays on record so that an edit can reach it
+            now[file.name] = file
         else:
             deletions.append((file.name, [found.size, found.modified]))
 
     for_each(workspace.folder, plan_move, files)
     for_each(workspace.folder, plan_deletion, (file for name, file in earlier.items() if name not in now))
     intent = {"moves": moves, "deletions": deletions, "files": list(now.values()), "manifest": manifest}
-    write_record(workspace.intent, intent | {"success": success})
+    asides = [name for name, each in spared.items() if each.is_set_aside]
+    write_record(workspace.intent, intent | {"asides": asides, "success": success})
     try:
         carry_out_intent(workspace)
     except KeyboardInterrupt:  # what is left takes moments
@@ -67,10 +76,11 @@ def carry_out_intent(workspace: Workspace) -> None:
     if not (intent := read_record(workspace.intent)):
         return
     # A folder of files has its own `_SUCCESS`, beside that of its rows.
-    markers = [workspace.success, *filter(None, [workspace.files_folder and workspace.files_folder / "_SUCCESS"])]
+    markers = [workspace.success, *filter(None, [workspace.files_folder and workspace.aside.parent / "_SUCCESS"])]
     if intent["moves"] or intent["deletions"] or not intent["success"]:
         for marker in markers:
             marker.delete()
+    for_each(workspace.folder, lambda name: _set_aside(workspace, name), intent["asides"])
     for_each(workspace.folder, lambda move: _move(workspace, *move), intent["moves"])
     for folder in {workspace.home(name).parent for _, name, _ in intent["moves"]}:
         folder.sync()
@@ -104,16 +114,28 @@ def _move(workspace: Workspace, staged_name: str, name: str, seen: Seen) -> None
     if (found := _seen(target)) in (seen, None):
         with suppress(FileNotFoundError):  # it was moved before a kill
             if found and name.startswith(JOBS_FILE) and not target.root:
-                os.chmod(staged.path, os.stat(target.path).st_mode)
-            try:
-                staged.move(target)
-            except OSError as error:
-                if error.errno != errno.EXDEV:  # as when another disk is mounted among the user's photos
-                    raise
-                with target.replacing(private=True) as stream:
-                    stream.write(staged.read())
-                    os.fchmod(stream.fileno(), os.stat(staged.path).st_mode)
-                staged.delete()
+                target.give_rights_to(staged.path)
+            move_across_disks(staged, target)
+
+
+def _set_aside(workspace: Workspace, name: str) -> None:
+    if (file := workspace.home(name)).stat():
+        if (place := workspace.aside / name.removeprefix(JOBS_FILE)).stat():
+            place.move(place.parent / f"{os.urandom(3).hex()}-{place.name}")
+        place.parent.make_folder()
+        move_across_disks(file, place)
+
+
+def move_across_disks(file: Location, target: Location) -> None:
+    try:
+        file.move(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:  # as when another disk is mounted among the user's photos
+            raise
+        with target.replacing(private=True) as stream:
+            stream.write(file.read())
+            file.give_rights_to(stream.name)
+        file.delete()
 
 
 def _delete(workspace: Workspace, name: str, seen: Seen) -> None:

@@ -48,6 +48,7 @@ class Result:
         self.counters: Counter[str] = Counter(manifest["counters"])
         self.seconds: dict[str, float] = manifest["seconds"]
         self.damage: list[str] = manifest["damage"]
+        self.spared: list[str] = manifest.get("spared", [])  # a sentence for each file that the run left alone
         self.inputs: list[str] = manifest.get("inputs", [])  # as they were given; the first 20
         self.finished: str | None = manifest.get("finished")  # in ISO form
         self.skipped_suffixes: Counter[str] = Counter(manifest.get("skipped_suffixes", {}))

@@ -1,11 +1,13 @@
 """Reading the records of formats 1 and 2. Their runs are not resumed, but their rows may serve as scans."""
 
+from contextlib import suppress
 from typing import Any
 
 from facereduce.cluster.core.errors import LostFile
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.files import OutputFile
 from facereduce.cluster.output.layout import ATTEMPT_FILE, ERRORS, JOBS_FILE, MERGED, SKIPPED, Workspace, read_record
+from facereduce.cluster.output.publishing import move_across_disks
 from facereduce.cluster.output.result import StoredFile
 
 GENERATION = PHASE = "upgraded"
@@ -53,6 +55,18 @@ def commit(workspace: Workspace, entry: dict[str, Any]) -> Commit:
             return Commit(PHASE, old.made_from)
         upgraded.corrected = [row["digest"] for row in rows if row["image_id"] in ids and row.get("digest")]
     return upgraded
+
+
+def move_records(inside: Workspace, beside: Workspace) -> None:
+    """Format 2 kept those of a public folder in it. The run's own record goes last, so a kill costs nothing."""
+    if not inside.run_record.stat():
+        return
+    for name in sorted((entry.name for entry in inside.folder.files()), key=lambda name: name.endswith("/run.json")):
+        (beside.folder / name).parent.make_folder()
+        move_across_disks(inside.folder / name, beside.folder / name)
+    (inside.aside.parent / "_SUCCESS").delete()
+    with suppress(FileNotFoundError):  # on a store it went with its last file
+        inside.folder.parent.delete_folder()
 
 
 def _commits(workspace: Workspace) -> list[dict[str, Any]]:

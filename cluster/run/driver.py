@@ -17,11 +17,11 @@ from facereduce.cluster.inputs.listing import Sources, each_source, incomplete_o
 from facereduce.cluster.inputs.named import NamedFormats, NamedSources, list_named_inputs
 from facereduce.cluster.job.checks import refuse_mistaken_hooks
 from facereduce.cluster.job.extended_job import ScanJob
-from facereduce.cluster.job.job import Job, is_keyed
+from facereduce.cluster.job.job import Job, defines, is_keyed
 from facereduce.cluster.launch.entrypoint import refuse_dash
 from facereduce.cluster.output import guards, upgrade
 from facereduce.cluster.output.commit import Commit
-from facereduce.cluster.output.layout import Workspace, read_record, write_record
+from facereduce.cluster.output.layout import Workspace, read_record, work_folder, write_record
 from facereduce.cluster.output.ledger import Ledger, Run
 from facereduce.cluster.output.result import Result
 from facereduce.cluster.output.status import reporting
@@ -54,6 +54,8 @@ def run(
     if job.input_formats:
         object.__setattr__(job, "input_format", formats)
     files = list_named_inputs(named, formats, output if job.output_settings.beside_others else shown)
+    if defines(job, "with_sidecars"):
+        files = job.input_format.with_sidecars(files)
     files, limit = _with_limit(files, job.input_format, settings)
     given = [str(location_of(source)) for sources in named.values() for source in each_source(sources)]
     try:
@@ -113,7 +115,16 @@ def _place_of_rows(job: Job, output: Location, overwrite: bool) -> Location:
         raise FacereduceError(f"a job that writes files has no reduce, and needs a folder of its own: not {output}.")
     if not Result.holds_files(output) and (output.stat() or not job.output_settings.beside_others):
         guards.refuse_foreign_files(Workspace(output), overwrite)
-    return Workspace.for_files_in(output).output
+    workspace = Workspace.for_files_in(output, public := job.output_settings.public)
+    if public and not output.parent.name and output.root:
+        raise FacereduceError(f"the run's records would lie beside {output}. Name a folder in it.")
+    run_there = read_record((other := Workspace.for_files_in(output, not public)).run_record)
+    if run_there and not (public and run_there["job"] == type(job).__name__):
+        raise FacereduceError(f"{output} holds the files of another job. Use another output.")
+    if public:
+        work_folder(output).make_folder(private=True)
+        upgrade.move_records(other, workspace)
+    return workspace.output
 
 
 def step_output(output: "str | os.PathLike[str] | Location", name: str, overwrite: bool = False) -> Location:

@@ -12,6 +12,7 @@ from typing import Any
 
 from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.formats.tally import Skipped, check_accounts
+from facereduce.cluster.output import sparing
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.files import OutputFile
 from facereduce.cluster.output.layout import ERRORS, SKIPPED
@@ -47,7 +48,8 @@ def finish(phases: Phases, map_side: MapSide, commits: list[Commit], inputs: lis
     files = [*parts, *(file for commit in commits for file in commit.written)]
     files += _staged_list(phases, ERRORS, (file.read() for file in errors))
     files += _staged_list(phases, SKIPPED, _lines_of(map_side.skipped(), suffixes))
-    run = ledger.run
+    run, workspace = ledger.run, ledger.workspace
+    spared = sparing.files_to_spare(workspace, list(ledger.published.values()), files, phases.job.spare_files)
     manifest: dict[str, Any] = {name: run[name] for name in ("job", "about", "versions", "limit")} | {
         "run": run | {"overwrites_with": None, "has_results": True},
         "inputs": inputs,
@@ -56,14 +58,16 @@ def finish(phases: Phases, map_side: MapSide, commits: list[Commit], inputs: lis
         "counters": counters,
         "seconds": {stage: round(spent, 2) for stage, spent in seconds.items()},
         "damage": damage,
+        "spared": sparing.sentences(workspace, spared),
         "skipped_suffixes": suffixes,
         "sort_column": settings.sort_column,
         "keeps_order": settings.keeps_order,
         "partitions": phases.partitions,
     }
-    ledger.publish(files, manifest, not (failure or run["limit"]), phases.workers.options.overwrite)
+    ledger.publish(files, manifest, not (failure or run["limit"]), phases.workers.options.overwrite, spared)
+    sparing.announce(workspace, manifest["spared"])
     ledger.record(overwrites_with=None)
-    ledger.workspace.behind.delete()
+    workspace.behind.delete()
     ledger.keep_only(earlier_phases + commits)
     if damage:
         return f"{failure} Whole records are saved."

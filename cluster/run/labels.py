@@ -62,6 +62,14 @@ def skipped_in(listing: Listing) -> Iterator[Skipped]:
             yield Skipped(place.key, place.source, COPY_OF + twin)
 
 
+def labelled_contents(listings: Sequence[Listing]) -> Iterator[tuple[str, str, str]]:
+    """The id, source and digest of each record that could be read."""
+    for listing in listings:
+        for place, digest, _ in records_of(listing):
+            if digest:
+                yield listing.labels.get(place, Label(place.key)).id, place.source, digest
+
+
 def _mark_copies(listings: Sequence[Listing], copies: Copies) -> None:
     """Only those whose twin is in this input."""
     found, twins_here = [], set()

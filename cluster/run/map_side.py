@@ -20,7 +20,7 @@ from facereduce.cluster.job.extended_job import ScanJob
 from facereduce.cluster.job.job import defines
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.guards import are_too_many
-from facereduce.cluster.run.labels import Listing, label, skipped_in
+from facereduce.cluster.run.labels import Listing, label, labelled_contents, skipped_in
 from facereduce.cluster.run.phases import Phases, digest_of
 from facereduce.cluster.run.scans import Scans, needed_by
 from facereduce.cluster.tasks.attempt import Task
@@ -36,11 +36,14 @@ class MapSide:
         """It raises `lost_input`, unless the earlier contents turn out to be in other files."""
         self._phases, self._ledger, self._job, self._workers = phases, phases.ledger, phases.job, phases.workers
         self._files, self._lost_input = files, lost_input
-        self._variant = digest_of(self._job.revision, phases.partitions)
         self._scans = Scans(self._job, self._ledger) if isinstance(self._job, ScanJob) else None
         self._listings: list[Listing] = []
         self.lists: list[Commit] = []
         self.maps: list[Commit] = []  # in the order of the input
+
+    @property
+    def _variant(self) -> str:
+        return digest_of(self._job.revision, self._phases.partitions)
 
     def complete(self) -> None:
         if self._job.input_format.has_ids:
@@ -55,6 +58,8 @@ class MapSide:
 
     def _map_listed(self) -> None:
         label(self._listings, self._job.input_format.copies)
+        if isinstance(self._job, ScanJob):
+            self._job.see_input(lambda: labelled_contents(self._listings))
         done, left, kind = {}, [], ScannedMapTask if self._scans else LabelledMapTask
         for number, (split, file, labels) in enumerate(self._listings):
             variant = digest_of(self._variant, file.name, [(place[1:], label) for place, label in labels.items()])

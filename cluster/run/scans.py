@@ -31,7 +31,7 @@ class Scans:
 
     def take_new_commits(self, are_earlier: bool = False) -> None:
         commits, self._commits_seen = self._ledger.commits[self._commits_seen :], len(self._ledger.commits)
-        holding = [(file, commit) for commit in commits if (file := self._file_of(commit))]
+        holding = [(file, commit) for commit in commits for file in self._files_of(commit)]
         held = for_each(self._ledger.workspace.folder, lambda each: self._digests_in(*each), holding)
         numbers = [np.full(len(digests), number, np.int32) for number, digests in enumerate(held, len(self._files))]
         self._files += [file for file, _ in holding]
@@ -81,12 +81,13 @@ class Scans:
         unusable = self._corrected if commit.phase == upgrade.PHASE and not self._job.rows_hold_scans else ()
         return as_digests(each for each in file.read(["digest"])[0].drop_null().to_pylist() if each not in unusable)
 
-    def _file_of(self, commit: Commit) -> StoredFile | None:
+    def _files_of(self, commit: Commit) -> list[StoredFile]:
+        """Of two that have one digest, the later counts."""
         if commit.phase == upgrade.PHASE:
             parts, columns = self._ledger.stored([commit], "part"), {"digest", *self._job.scan_columns}
-            return next((part for part in parts if columns <= set(part.schema().names)), None)
-        role = "part" if commit.phase == "map" and self._job.rows_hold_scans else "scan"
-        return next(iter(self._ledger.stored([commit], role)), None)
+            return [part for part in parts if columns <= set(part.schema().names)]
+        roles = ["part", "scan"] if commit.phase == "map" and self._job.rows_hold_scans else ["scan"]
+        return [file for role in roles for file in self._ledger.stored([commit], role)]
 
 
 def needed_by(listing: Listing) -> np.ndarray:

@@ -128,6 +128,12 @@ class Location:
         )
         return [entry for entry in entries if not any(map(skip, entry.name.split("/")))]
 
+    def names(self) -> list[str]:
+        """Of what lies right in this folder. On a disk that is far quicker than `files`."""
+        if self.root:
+            return [info.base_name for info in self._listing(recursive=False)]
+        return os.listdir(self.path) if self.is_folder() else []
+
     def open(self) -> BinaryIO:
         """A seekable stream."""
         if self.root:
@@ -179,6 +185,23 @@ class Location:
             raise
         if durable:
             self.parent.sync()
+
+    def rewrite(self, data: bytes) -> None:
+        """For a file of the user's, which keeps its mode and its owner, and stays where a link to it leads."""
+        with self.real().replacing(private=True) as stream:
+            stream.write(data)
+            if not self.root:
+                self.give_rights_to(stream.name)
+
+    def give_rights_to(self, path: str) -> None:
+        """Its mode and its access lists, and its group and owner as far as this user may give files away."""
+        status = os.stat(self.path)
+        for owner in -1, status.st_uid:
+            with suppress(PermissionError):
+                os.chown(path, owner, status.st_gid)
+        written = os.stat(path)
+        shutil.copystat(self.path, path)
+        os.utime(path, ns=(written.st_atime_ns, written.st_mtime_ns))
 
     def touch(self) -> None:
         """An empty file needs no partial one, which a kill would leave behind."""

@@ -14,10 +14,12 @@ from facereduce.cluster.job.extended_job import ScanJob
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.result import StoredFile
 from facereduce.cluster.tasks.attempt import Attempt
-from facereduce.cluster.tasks.listing import Label, Labels, Places, with_pieces
+from facereduce.cluster.tasks.listing import Contents, Label, Labels, Places, with_pieces
 from facereduce.cluster.tasks.mapping import MapTask
 
-_UNREAD = pa.schema([WITH_IDS.field("key"), WITH_IDS.field("source"), ("digest", pa.string())])
+_UNREAD = pa.schema(
+    [WITH_IDS.field("key"), WITH_IDS.field("source"), ("digest", pa.string()), ("sidecars", pa.string())]
+)
 
 
 class ScanFailure(NamedTuple):
@@ -74,12 +76,15 @@ class ScannedMapTask(LabelledMapTask):
     def run(self, attempt: Attempt) -> None:
         job = attempt.job
         assert isinstance(job, ScanJob)
-        digests, columns = self.listing.read(["digest"])["digest"].drop_null(), ["digest", *job.scan_columns]
+        listed, columns = self.listing.read(["digest", "note"]), ["digest", *job.scan_columns]
+        digests = listed["digest"].drop_null()
         tables = (file.read(columns).select(columns) for file in self.scans)
         own = [table.filter(pc.is_in(table["digest"], digests)) for table in tables]
         self._scanned = concatenated(own or [_UNREAD.empty_table().select(["digest"])])
-        if own and not job.rows_hold_scans:
-            attempt.write_rows([self._scans_of(digests.unique())], "scan")
+        # A row that has something from its sidecars is no longer just what was scanned.
+        apart = listed["digest"].filter(listed["note"].is_valid()) if job.rows_hold_scans else digests
+        if own:
+            attempt.write_rows([self._scans_of(apart.unique())], "scan")
             del attempt.tally.counters["records_out"]
         super().run(attempt)
 
@@ -87,11 +92,21 @@ class ScannedMapTask(LabelledMapTask):
         return (self._with_scans(batch, attempt.tally) for batch in super().batches(attempt, pieces))
 
     def _unlabelled(self, attempt: Attempt, pieces: list[Piece]) -> Iterator[pa.Table]:
-        needs_bytes = "value" in attempt.job.input_columns
-        return super()._unlabelled(attempt, pieces) if needs_bytes else self._as_listed(attempt.tally)
+        if "value" not in attempt.job.input_columns:
+            return self._as_listed(attempt.tally)
+        contents, files = Contents(attempt.job), {str(piece.file.location): piece.file for piece in pieces}
+
+        def as_scanned(batch: pa.Table) -> pa.Table:
+            records = zip(batch["source"].to_pylist(), batch["key"].to_pylist(), batch["value"], strict=True)
+            values, notes = zip(*(contents.of(files[source], *rest) for source, *rest in records), strict=True)
+            digests = [photo_digest(value.as_buffer()) for value in values]
+            batch = batch.set_column(1, "value", pa.array([value.as_py() for value in values], pa.binary()))
+            return batch.append_column("digest", [digests]).append_column("sidecars", pa.array(notes, pa.string()))
+
+        return map(as_scanned, super()._unlabelled(attempt, pieces))
 
     def _as_listed(self, tally: Tally) -> Iterator[pa.Table]:
-        def readable() -> Iterator[tuple[str, str, str | None]]:
+        def readable() -> Iterator[tuple[str, str, str | None, str | None]]:
             for listed, piece in with_pieces(self.listing, self.split):
                 source = str(piece.file.location)
                 if listed.skipped:
@@ -100,14 +115,11 @@ class ScannedMapTask(LabelledMapTask):
                     tally.reject_unread(listed.key, listed.error, source)
                 else:
                     tally.counters["records_in"] += 1
-                    yield listed.key, source, listed.digest
+                    yield listed.key, source, listed.digest, listed.note
 
         return batched(readable(), _UNREAD, 1 << 20)
 
     def _with_scans(self, batch: pa.Table, tally: Tally) -> pa.Table:
-        if "digest" not in batch.column_names:
-            digests = [photo_digest(value.as_buffer()) for value in batch["value"]]
-            batch = batch.append_column("digest", pa.array(digests, pa.string()))
         has_scan = pc.is_in(batch["digest"], self._scanned["digest"])
         for row in batch.select(["key", "source", "digest"]).filter(pc.invert(has_scan)).to_pylist():
             failure = self.failures.get(row["digest"], _CHANGED)

@@ -7,16 +7,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import groupby, islice
 from operator import attrgetter
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from facereduce.cluster.formats.format import Format, Piece, batched, photo_digest
+from facereduce.cluster.formats.format import InputFile, Piece, batched, photo_digest
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.writers import Parquet
 from facereduce.cluster.inputs.limit import batches_of
+from facereduce.cluster.job.extended_job import ScanJob
+from facereduce.cluster.job.job import Job, defines
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.layout import ROWS
 from facereduce.cluster.output.result import StoredFile
@@ -32,6 +35,7 @@ class Listed(NamedTuple):
     digest: str | None = None
     error: str | None = None  # why the record cannot be read
     skipped: str | None = None  # why the file is no record
+    note: str | None = None  # what the job made of its sidecars
 
 
 class Place(NamedTuple):
@@ -69,17 +73,33 @@ def with_pieces(file: StoredFile, split: Split) -> Iterator[tuple[Listed, Piece]
     return ((listed, pieces[listed.stamp]) for listed in read_listing(file))
 
 
+class Contents:
+    """Records as a job that reads their sidecars has them."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job if isinstance(job, ScanJob) and defines(job, "with_sidecars") else None
+        self._sidecar_reader = lru_cache(1)(job.input_format.sidecar_reader)
+
+    def of(self, file: InputFile, key: str, value: pa.Scalar) -> tuple[pa.Scalar, str | None]:
+        """The content and the note."""
+        if not self._job or not (sidecars := self._sidecar_reader(file)(key)):
+            return value, None
+        data, note = self._job.with_sidecars(value.as_py(), sidecars)
+        return pa.scalar(data, pa.binary()), note
+
+
 class Lister:
-    def __init__(self, input_format: Format) -> None:
+    def __init__(self, job: Job) -> None:
         self.rows: list[Listed] = []
-        self._format, self._tally = input_format, Tally()
+        self._format, self._contents, self._tally = job.input_format, Contents(job), Tally()
 
     def contents(self, stamp: str, piece: Piece) -> Iterator[tuple[str, pa.Scalar]]:
         """Lists the piece, and gives each record's digest and bytes."""
         for batch in batches_of(self._format, [piece], self._tally):
             self._add_others(stamp)
-            for key, value in zip(batch["key"].to_pylist(), batch["value"], strict=True):
-                self.rows.append(Listed(stamp, key, digest := photo_digest(value.as_buffer())))
+            for key, stored in zip(batch["key"].to_pylist(), batch["value"], strict=True):
+                value, note = self._contents.of(piece.file, key, stored)
+                self.rows.append(Listed(stamp, key, digest := photo_digest(value.as_buffer()), note=note))
                 yield digest, value
         self._add_others(stamp)
 
@@ -121,7 +141,7 @@ class ListTask(Task):
     def run(self, attempt: Attempt) -> None:
         by_file = (groupby(read_listing(file), attrgetter("stamp")) for file in self.earlier)
         known = {stamp: list(rows) for files in by_file for stamp, rows in files}
-        lister = Lister(attempt.job.input_format)
+        lister = Lister(attempt.job)
         for stamp, piece in zip(self.split.stamps, self.split.pieces, strict=True):
             if stamp in known and not any(listed.error for listed in known[stamp]):
                 lister.rows += known[stamp]

@@ -26,7 +26,7 @@ class ScanTask(MapTask):
         listing = read_listing(self.listing)
         wanted = {listing[row].digest: listing[row].stamp for row in self.rows.tolist()}
         # The digests are taken again, so that a file which has changed meanwhile cannot pass for what it was.
-        contents = _contents(self, Lister(attempt.job.input_format), set(wanted.values()))
+        contents = _contents(self, Lister(attempt.job), set(wanted.values()))
         _scan(self, attempt, (content for content in contents if wanted.pop(content[0], None)))
 
     def __str__(self) -> str:
@@ -41,7 +41,7 @@ class ListAndScanTask(MapTask):
     phase = "list and scan"
 
     def run(self, attempt: Attempt) -> None:
-        lister, seen = Lister(attempt.job.input_format), set()
+        lister, seen = Lister(attempt.job), set()
 
         def distinct() -> Iterator[tuple[str, bytes, str]]:
             for content in _contents(self, lister, set(self.split.stamps)):

@@ -4,6 +4,7 @@ import errno
 import os
 import zlib
 from collections.abc import Callable
+from typing import Any
 
 from facereduce.cluster.core.errors import BadRecord, FacereduceError
 from facereduce.cluster.output.files import OutputFile, path_inside
@@ -15,7 +16,9 @@ class StagedFiles:
         self._workspace, self._attempt, self._private = workspace, attempt, private
         self.files: list[OutputFile] = []
 
-    def write(self, name: str, content: Callable[[bytes | None], bytes | None], is_shared: bool) -> str | None:
+    def write(
+        self, name: str, content: Callable[[bytes | None], bytes | None], is_shared: bool, note: Any = None
+    ) -> str | None:
         if not self._workspace or not (folder := self._workspace.files_folder):
             raise FacereduceError("a job that writes files must set `writes_files = True`.")
         target = folder / (path := path_inside(name))
@@ -28,7 +31,8 @@ class StagedFiles:
         with self._workspace.staged(staged).create(self._private) as stream:
             stream.write(data)
         former_crc32 = zlib.crc32(former) if former else None
-        self.files.append(OutputFile(JOBS_FILE + path, staged, len(data), zlib.crc32(data), is_shared, former_crc32))
+        checks = len(data), zlib.crc32(data), is_shared, former_crc32
+        self.files.append(OutputFile(JOBS_FILE + path, staged, *checks, note=note))
         return path
 
 

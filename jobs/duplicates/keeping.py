@@ -1,4 +1,4 @@
-"""Which of a photo's copies a person would keep, and why."""
+"""Which files of one picture a person would keep, and why. A copy is one whose loss costs nothing."""
 
 import os
 import posixpath
@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from facereduce.jobs.results.sidecars import Beside
 from facereduce.toolkit import RAW_SUFFIX
 
 Row = dict[str, Any]
@@ -34,6 +35,8 @@ class Merits(NamedTuple):
     raw: bool
     heic: bool
     pixels: int
+    upright: bool
+    holdings: int
     bytes: int
     loose: bool
     plain_name: bool
@@ -46,31 +49,78 @@ _REASONS = (
     "is the camera's RAW file",
     "is the HEIC original",
     "has more pixels",
+    "is upright",
+    "has {}",
     "has more bytes",
     "is not inside an archive",
     "is not named as a copy",
 )
 
 
-def choose(rows: Sequence[Row]) -> tuple[int, list[str]]:
-    """The place of the one to keep, the first among equals, and each row's reason."""
-    most_pixels = max(map(_pixels, rows))
+def choose(rows: Sequence[Row]) -> list[tuple[int, str]]:
+    """For each, the place of the one that is kept in its stead, or its own, and the reason."""
+    most_pixels, holdings = max(map(_pixels, rows)), list(map(_holdings, rows))
     merits = [_merits(row, most_pixels) for row in rows]
-    kept, runner_up, *_ = sorted(range(len(rows)), key=merits.__getitem__, reverse=True)
 
-    def advantage_over(other: int) -> str:
+    def what_is_lost(place: int, kept: int) -> str | None:
+        if missing := holdings[place] - holdings[kept]:
+            return _kind_of(missing)
+        lies_alike = rows[place]["turns"] == rows[kept]["turns"]
+        return None if lies_alike or rows[kept]["is_upright"] else "another way up"
+
+    def advantage(kept: int, other: int) -> str:
         ahead = (why for why, own, its in zip(_REASONS, merits[kept], merits[other], strict=True) if own != its)
-        return next(ahead, "comes first by name")
+        return next(ahead, "comes first by name").format(_kind_of(holdings[kept] - holdings[other]))
 
-    reasons = [
-        f"it {'has the same bytes' if row['digest'] == rows[kept]['digest'] else 'is the same picture'} as "
-        f"{rows[kept]['image_id']}, which {advantage_over(place)}"
-        for place, row in enumerate(rows)
-    ]
-    reasons[kept] = (
-        f"it is the best of {len(rows)}: beside {rows[runner_up]['image_id']}, it {advantage_over(runner_up)}"
-    )
-    return kept, reasons
+    copies: dict[int, list[int]] = {}  # of each that is kept, best first
+    for place in sorted(range(len(rows)), key=merits.__getitem__, reverse=True):
+        kept = next((each for each in copies if not what_is_lost(place, each)), place)
+        copies.setdefault(kept, []).extend([place] * (kept != place))
+    verdicts, best = {}, next(iter(copies))
+    for kept, own in copies.items():
+        name = rows[kept]["image_id"]
+        for place in own:
+            likeness = "has the same bytes" if rows[place]["digest"] == rows[kept]["digest"] else "is the same picture"
+            verdicts[place] = kept, f"it {likeness} as {name}, which {advantage(kept, place)}"
+        if kept != best:
+            reason = f"it is the same picture as {rows[best]['image_id']}, but has {what_is_lost(kept, best)}"
+        elif own:
+            reason = (
+                f"it is the best of {len(own) + 1}: beside {rows[own[0]]['image_id']}, it {advantage(kept, own[0])}"
+            )
+        else:
+            reason = "the other files of its picture each have something that it lacks"
+        verdicts[kept] = kept, reason
+    return [verdicts[place] for place in range(len(rows))]
+
+
+def raw_pairs(sources: list[str], ids: list[str]) -> dict[int, int]:
+    """From the place of each half of a pair to the other's. They have one name in one folder."""
+    raws = [place for place, id in enumerate(ids) if RAW_SUFFIX.fullmatch(posixpath.splitext(id)[1])]
+    by_name = {_without_suffix(sources[place], ids[place]): place for place in raws}
+    pairs: dict[int, int] = {}
+    for place in sorted(set(range(len(ids))) - set(raws)) if raws else ():
+        if (raw := by_name.get(_without_suffix(sources[place], ids[place]))) is not None:
+            pairs |= {place: raw, raw: place}
+    return pairs
+
+
+def _without_suffix(source: str, id: str) -> str:
+    is_loose = posixpath.basename(source) == posixpath.basename(id)
+    return posixpath.splitext(source if is_loose else f"{source}/{id}")[0].lower()
+
+
+def _holdings(row: Row) -> set[str]:
+    beside, inside = Beside.of(row["sidecars"]), row["holds"] or []
+    own_date = next((each.partition(": ")[2] for each in inside if each.startswith("the date")), None)
+    held = {each for each in inside if not each.startswith("the date")} | set(beside.companions)
+    held |= {f"the date: {taken[:10]}"} if (taken := beside.taken(own_date)) else set()
+    suffix = posixpath.splitext(row["image_id"])[1].lower()
+    return held | ({f"a place in a RAW+JPEG pair: {suffix}"} if row["is_paired"] else set())
+
+
+def _kind_of(holdings: set[str]) -> str:
+    return min(holdings, default="").partition(":")[0]
 
 
 def _merits(row: Row, most_pixels: int) -> Merits:
@@ -85,6 +135,8 @@ def _merits(row: Row, most_pixels: int) -> Merits:
         raw=bool(RAW_SUFFIX.fullmatch(suffix)),
         heic=suffix in _HEIC_SUFFIXES and _pixels(row) >= ORIGINALS_SHARE * most_pixels,
         pixels=_pixels(row),
+        upright=bool(row["is_upright"]),
+        holdings=len(_holdings(row)),
         bytes=row["bytes"] or 0,
         loose=posixpath.basename(source) == name,
         plain_name=not _NAMED_AS_A_COPY.search(name),

@@ -6,9 +6,10 @@ import pyarrow.compute as pc
 
 from facereduce import Job
 from facereduce.jobs.duplicates import keeping
+from facereduce.jobs.duplicates.confirm import VERDICT
 from facereduce.jobs.duplicates.link import components
 from facereduce.jobs.duplicates.sign import NUMBERS, SIGNED, TEXTS
-from facereduce.toolkit import Output
+from facereduce.toolkit import Output, photo_digest
 
 _VERDICT = {"image_id": pa.string(), "group": pa.string(), "keep": pa.bool_()}
 SCHEMA = pa.schema(_VERDICT | TEXTS | NUMBERS | {"reason": pa.string(), "digest": pa.string()})
@@ -21,9 +22,10 @@ class PickCopies(Job):
     output_settings = Output(schema=SCHEMA)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
-        schema = SIGNED.remove(len(SIGNED) - 1).append(pa.field("copy", pa.string()))
+        schema = pa.schema([*SIGNED.remove(len(SIGNED) - 1), *pa.schema(VERDICT)])
         columns = {
-            f.name: batch[f.name] if f.name in batch.column_names else pa.nulls(len(batch), f.type) for f in schema
+            f.name: batch[f.name].cast(f.type) if f.name in batch.column_names else pa.nulls(len(batch), f.type)
+            for f in schema
         }
         return pa.table({"everyone": np.zeros(len(batch), np.int8)} | columns)
 
@@ -40,12 +42,33 @@ class PickCopies(Job):
         ]
         grouped = np.flatnonzero(np.bincount(best)[best] > 1)
         grouped = grouped[best[grouped].argsort(kind="stable")]
-        for members in filter(len, np.split(grouped, np.flatnonzero(np.diff(best[grouped])) + 1)):
-            kept, why = keeping.choose(photos.take(members).to_pylist())
-            best[members] = members[kept]
-            for member, reason in zip(members.tolist(), why, strict=True):
-                reasons[member] = reason
+        sets = list(filter(len, np.split(grouped, np.flatnonzero(np.diff(best[grouped])) + 1)))
+        compared = links.select(list(VERDICT)).take(pc.index_in(digests, links["copy"].combine_chunks()))
+        facts = photos.drop_columns(list(VERDICT))
+        for name in VERDICT:
+            facts = facts.append_column(name, compared[name])
+        partners = keeping.raw_pairs(photos["source"].to_pylist(), photos["image_id"].to_pylist()) if sets else {}
+        for members in sets:
+            rows = [
+                row | {"is_paired": at in partners}
+                for at, row in zip(members, facts.take(members).to_pylist(), strict=True)
+            ]
+            for member, (kept, reason) in zip(members.tolist(), keeping.choose(rows), strict=True):
+                best[member], reasons[member] = members[kept], reason
+        for half, other in partners.items():
+            if best[half] != half and best[other] == other:
+                best[half], reasons[half] = half, f"it makes a RAW+JPEG pair with {photos['image_id'][other]}"
         keep = best == np.arange(len(photos))
         self.increment("copies", int(np.sum(~keep)))
-        verdict = {"group": digests.take(best), "keep": keep, "reason": reasons}
+        verdict = {"group": _group_names(photos, np.flatnonzero(keep)).take(best), "keep": keep, "reason": reasons}
         return pa.table([verdict[name] if name in verdict else photos[name] for name in SCHEMA.names], schema=SCHEMA)
+
+
+def _group_names(photos: pa.Table, kept: np.ndarray) -> pa.Array:
+    """For each photo that is kept, its digest. If several with the same bytes are, each later one has another name."""
+    names, taken = photos["digest"].to_pylist(), set()
+    for place in kept.tolist():
+        if names[place] in taken:
+            names[place] = photo_digest(f"{names[place]}{photos['image_id'][place]}".encode())
+        taken.add(names[place])
+    return pa.array(names, pa.string())

@@ -4,16 +4,20 @@ import numpy as np
 import pyarrow as pa
 
 from facereduce import Photos
+from facereduce.jobs.results.sidecars import ReadsSidecars
 from facereduce.models.core.errors import BadPhoto
 from facereduce.models.images import thumbnail_match
-from facereduce.toolkit import Rejection, ScanJob, photo_digest
+from facereduce.models.images.orientation import split_orientation
+from facereduce.toolkit import Rejection, photo_digest
 
 TEXTS = dict.fromkeys(["image_id", "source", "error"], pa.string())
 NUMBERS = dict.fromkeys(["width", "height", "bytes"], pa.int64())
-SIGNED = pa.schema(TEXTS | NUMBERS | {"digest": pa.string(), "thumbnail": pa.list_(pa.uint8())})
+SIGNED = pa.schema(
+    TEXTS | NUMBERS | {"digest": pa.string(), "sidecars": pa.string(), "thumbnail": pa.list_(pa.uint8())}
+)
 
 
-class SignPhotos(ScanJob):
+class SignPhotos(ReadsSidecars):
     input_format = Photos()
     scan_columns = *NUMBERS, "thumbnail"
     rows_hold_scans = True
@@ -24,7 +28,7 @@ class SignPhotos(ScanJob):
     def scan_batch(self, batch: pa.Table) -> pa.Table:
         rows = []
         for digest, data in zip(batch["key"].to_pylist(), batch["value"].to_pylist(), strict=True):
-            row = {"digest": digest, "bytes": len(data)}
+            row = {"digest": digest, "bytes": len(split_orientation(data)[0])}
             try:
                 if self.near:
                     thumbnail, (row["width"], row["height"]) = thumbnail_match.thumbnail(data)

@@ -12,8 +12,9 @@ from facereduce import FacereduceError, Photos, Result, run
 from facereduce.jobs.export.from_photos import ExportsNamedFaces, Row
 from facereduce.jobs.faces.group import SCHEMA as GROUP_SCHEMA
 from facereduce.jobs.results.face_rows import FaceRows, first_of_each_key
+from facereduce.jobs.results.fetch import OUT_OF_REACH, is_out_of_reach
 from facereduce.jobs.results.thumbnails import cut, gallery_crop
-from facereduce.toolkit import Location, Sources, StoredOutput, list_inputs
+from facereduce.toolkit import Location, Sources, Spared, StoredOutput, WrittenFiles, list_inputs
 
 MARKER = ".exported-from"  # in a finished export of groups
 MOST_GROUPS, FACES_PER_GROUP = 2000, 5
@@ -23,7 +24,21 @@ class ExportCrops(ExportsNamedFaces):
     def export(self, row: Row, named: dict[int, Row], photo: bytes) -> None:
         jpegs = cut(photo, [gallery_crop(face["box"]) for face in named.values()])
         for (place, face), jpeg in zip(named.items(), jpegs, strict=True):
-            self.write_file(f"{folder_for(face['name'])}/{crop_name(row['image_id'], place)}", jpeg)
+            note = {name: row.get(name) for name in ("image_id", "source", "digest")} | {"box": face["box"]}
+            self.write_file(_path_of(row, place, face), jpeg, note)
+
+    def spare_files(self, files: WrittenFiles) -> dict[str, Spared]:
+        """Those that were not made again only because their photo could not be had."""
+        if not (left := {path: note for path, note in files.earlier.items() if path not in files.now}):
+            return {}
+        wanted, known = set(), set()
+        for batch in self.input_format.read_files(self.results):
+            for row in self.rows_of(batch):
+                wanted |= {_path_of(row, place, face) for place, face in self.named_in(row).items()}
+                known.add(row.get("digest"))
+        without_row = {path: note for path, note in left.items() if note and note["digest"] not in known}
+        absent = {path for path, note in without_row.items() if is_out_of_reach(note["source"])}
+        return dict.fromkeys(absent | (wanted & left.keys()), Spared(OUT_OF_REACH))
 
 
 class ExportGroups(ExportCrops):
@@ -81,6 +96,10 @@ def _stamp(groups: Result, results: Sources) -> bytes:
     inputs = sorted((file.location.name, file.size) for file in list_inputs(results, FaceRows()))
     parts = " ".join(part.name for part in groups.parts())
     return f"{parts}\n{hashlib.sha256(repr(inputs).encode()).hexdigest()}".encode()
+
+
+def _path_of(row: Row, place: int, face: Row) -> str:
+    return f"{folder_for(face['name'])}/{crop_name(row['image_id'], place)}"
 
 
 def folder_for(name: str) -> str:

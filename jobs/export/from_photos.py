@@ -22,7 +22,8 @@ class ExportsNamedFaces(FaceJob):
     writes_files = True
 
     def __init__(self, results: Sources) -> None:
-        self.written = max((file.modified for file in list_inputs(results, self.input_format)), default=None)
+        self.results = list_inputs(results, self.input_format)
+        self.written = max((file.modified for file in self.results), default=None)
 
     def export(self, row: Row, named: dict[int, Row], photo: bytes) -> None:
         """`named` holds the photo's named faces by their places."""
@@ -31,19 +32,22 @@ class ExportsNamedFaces(FaceJob):
     def named_in(self, row: Row) -> dict[int, Row]:
         return {place: face for place, face in enumerate(row["faces"]) if face["name"]}
 
-    def without_names(self, row: Row) -> None:
-        pass
+    def take_back(self, row: Row, named: dict[int, Row]) -> None:
+        """Runs for every photo that was read, also one that has no named face or is not there."""
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
+        return pa.Table.from_pylist(list(self._exported(self.rows_of(batch))), SCHEMA)
+
+    def rows_of(self, batch: pa.Table) -> list[Row]:
         column = self.faces_of(batch).as_column(len(batch), row_schema(embeddings=False))
-        rows = batch.set_column(batch.schema.get_field_index("faces"), "faces", column).to_pylist()
-        return pa.Table.from_pylist(list(self._exported(rows)), SCHEMA)
+        return batch.set_column(batch.schema.get_field_index("faces"), "faces", column).to_pylist()
 
     def _exported(self, rows: list[Row]) -> Iterator[Row]:
         named = list(map(self.named_in, rows))
         wanted = [number for number, faces in enumerate(named) if faces]
-        for row in (row for row, faces in zip(rows, named, strict=True) if not faces and not row["error"]):
-            self.without_names(row)
+        for row, faces in zip(rows, named, strict=True):
+            if not row["error"]:
+                self.take_back(row, faces)
         for at, photo in fetch([Original.of(rows[number], self.written) for number in wanted]):
             row, faces = rows[wanted[at]], named[wanted[at]]
             try:
@@ -57,4 +61,4 @@ class ExportsNamedFaces(FaceJob):
                 yield from (face | {"image_id": row["image_id"], "face": place} for place, face in faces.items())
 
     def fingerprint_fields(self) -> dict[str, Any]:
-        return self.other_fields("written", "forgotten")
+        return self.other_fields("written", "forgotten", "results")

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from facereduce import FacereduceError
 from facereduce.jobs.faces.job import Faces
 from facereduce.models.images.decode import as_rgb
 from facereduce.models.pipeline.catalogue import Path
-from facereduce.toolkit import Location, Options, open_workers
+from facereduce.toolkit import Location, Options, open_workers, photo_digest
 
 Input = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
@@ -41,6 +42,7 @@ class FaceFinder:
             self._job.prepare_on_driver(workers)
             self._job.prepare_scan(workers)
         self._job.setup()
+        self._corrected = {normalize("NFC", line.image_id) for line in self._job.naming.corrections.lines}
 
     def __call__(self, image: Input) -> list[Face]:
         """Largest first. `image` is a path, a file's bytes, a Pillow image or an RGB array."""
@@ -59,7 +61,7 @@ class FaceFinder:
 
     def _find(self, files: list[tuple[str, bytes]], first: int) -> list[list[Face]]:
         paths, contents = zip(*files, strict=True)
-        scans, errors = self._job.scan(pa.table({"key": pa.nulls(len(paths), pa.string()), "value": contents}))
+        scans, errors = self._job.scan(pa.table({"key": list(map(photo_digest, contents)), "value": contents}))
         for row, reason in errors.items():
             raise FacereduceError(f"{paths[row] or f'image {first + row}'}: {reason}")
         scans = scans.add_column(0, "key", [list(map(self._id_for, paths))]).append_column("source", [paths])
@@ -67,9 +69,9 @@ class FaceFinder:
 
     def _id_for(self, path: str) -> str:
         """The longest end of the path that the gallery's corrections speak of."""
-        parts, naming = path.split("/"), self._job.naming
+        parts = path.split("/")
         endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        return next((each for each in endings if each and naming.corrections.of_photo(each)), "")
+        return next((each for each in endings if each and normalize("NFC", each) in self._corrected), "")
 
 
 def _named_file(image: Input) -> tuple[str, bytes]:

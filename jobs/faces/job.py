@@ -3,6 +3,7 @@
 With kept embeddings, the map names the faces, so another gallery costs no scan. Without, the scan has to name them.
 """
 
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -14,9 +15,10 @@ from facereduce.jobs.faces.model_job import WORKERS_PER_GPU, fingerprint_of, mod
 from facereduce.jobs.faces.name import NamesFaces, Naming
 from facereduce.jobs.faces.scan import ScanFaces
 from facereduce.jobs.results.face_rows import FlatFaces, nested, row_schema, upgraded
+from facereduce.jobs.results.sidecars import Beside
 from facereduce.models.core.min_face import MinFace
 from facereduce.models.pipeline.catalogue import ModelChoice, Path
-from facereduce.toolkit import Format, Output, Rejection, Workers
+from facereduce.toolkit import Format, Output, Rejection, StoredOutput, Workers
 
 if TYPE_CHECKING:
     from facereduce.models.pipeline import pipeline
@@ -65,6 +67,12 @@ class Faces(NamesFaces, ScanFaces):
         with model_errors_are_fatal():
             self.models = self.choice.models(embeds=bool(self.models.embedder), earlier=upgraded(about))
 
+    def see_input(self, photos: Callable[[], Iterator[tuple[str, str, str]]]) -> None:
+        earlier = (
+            self._earlier and self._state and self.naming.corrections.lines and StoredOutput.at(self._state.parent)
+        )
+        self.place_corrections(photos, earlier.published_rows() if earlier else ())
+
     def prepare_on_driver(self, workers: Workers) -> None:
         if self.keep_embeddings:
             self.enrol(self._portraits(), workers, cache_in=self._state)
@@ -91,6 +99,10 @@ class Faces(NamesFaces, ScanFaces):
 
     def rows_for(self, scanned: pa.Table) -> pa.Table:
         rows = scanned.rename_columns({"key": "image_id"})
+        if "sidecars" in rows.column_names and rows["sidecars"].null_count < len(rows):
+            dates = zip(rows["sidecars"].to_pylist(), rows["taken"].to_pylist(), strict=True)
+            taken = pa.array([Beside.of(note).taken(own) for note, own in dates], pa.string())
+            rows = rows.drop_columns("taken").append_column("taken", taken)
         return self.named_rows(rows.append_column("error", pa.nulls(len(rows), pa.string())))
 
     def rejected_rows(self, rejections: list[Rejection]) -> pa.Table:

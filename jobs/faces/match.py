@@ -1,5 +1,6 @@
 """Names faces again from kept embeddings, reading no photo but the gallery's."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -7,10 +8,11 @@ import pyarrow as pa
 from facereduce.jobs.faces.gallery import EmbedPortraits
 from facereduce.jobs.faces.model_job import fingerprint_of, model_errors_are_fatal, models_of
 from facereduce.jobs.faces.name import NamesFaces, Naming
-from facereduce.jobs.results.face_rows import FaceRows, about_embeddings, row_schema
+from facereduce.jobs.results.corrections import Photo
+from facereduce.jobs.results.face_rows import FaceRows, about_embeddings, digests_of, row_schema
 from facereduce.jobs.results.provenance import origin_of, outputs_of
 from facereduce.models.pipeline.catalogue import ModelChoice, Path
-from facereduce.toolkit import Output, Sources, StoredOutput, Workers, list_inputs
+from facereduce.toolkit import InputFile, Location, Output, Sources, StoredOutput, Workers, list_inputs
 
 
 class Match(NamesFaces):
@@ -35,11 +37,17 @@ class Match(NamesFaces):
         with model_errors_are_fatal():
             models = models_of(self.recorded, ModelChoice(detector, embedder, weights))
         self.portraits = EmbedPortraits(models, device, turned=self.recorded["turned"])
-        self.revision = self.naming.revision() + str(self.recorded["dated"])
+        self._files = files
         # Rows of format 1 go on without the columns that they lack.
         schema = row_schema(keep_embeddings, self.recorded["recognisable"], self.recorded["dated"])
         self.output_settings = Output(private=keep_embeddings, schema=schema)
         self._inputs_state = next((each.state for each in map(StoredOutput.at, outputs_of(files)) if each), None)
+
+    def begin_at(self, state: Location) -> None:
+        super().begin_at(state)
+        self.naming.corrections.recall(self._inputs_state)
+        self.place_corrections(lambda: _photos_in(self._files))
+        self.revision = f"{self.revision} {self.recorded['dated']}"
 
     def prepare_on_driver(self, workers: Workers) -> None:
         self.enrol(self.portraits, workers, self._state if self.output_settings.private else self._inputs_state)
@@ -49,7 +57,7 @@ class Match(NamesFaces):
 
     def fingerprint_fields(self) -> dict[str, Any]:
         fields = fingerprint_of(self.portraits.models, self.portraits.turned)
-        known = "recorded", "naming", "portraits", "origin", "forgotten", "_state", "_inputs_state"
+        known = "recorded", "naming", "portraits", "origin", "forgotten", "_state", "_inputs_state", "_files"
         return fields | {"keep-embeddings": self.output_settings.private} | self.other_fields(*known)
 
     def describe_run(self) -> dict[str, Any]:
@@ -58,3 +66,8 @@ class Match(NamesFaces):
         about["embeddings"] = self.output_settings.private
         about["recognisable"] = about["embeddings"] and self.recorded["recognisable"]
         return about | self.naming.describe() | {"origin": self.origin}
+
+
+def _photos_in(files: list[InputFile]) -> Iterator[Photo]:
+    for rows in FaceRows().read_files(files):
+        yield from zip(rows["image_id"].to_pylist(), rows["source"].to_pylist(), digests_of(rows), strict=True)

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from facereduce import FacereduceError
 from facereduce.jobs.faces.gallery import EmbedPortraits, check_rate, labelled_photos, person_of
-from facereduce.jobs.results.corrections import FILE_NAME, Corrections, is_corrections
+from facereduce.jobs.results.corrections import Corrections, Photo
+from facereduce.jobs.results.corrections_file import FILE_NAME, is_corrections
 from facereduce.jobs.results.face_rows import FaceJob, FlatFaces, count_faces
 from facereduce.jobs.results.forgotten import Forgotten
-from facereduce.jobs.results.names import mentions, whole_name
+from facereduce.jobs.results.names import mentions, one_spelling_each
 from facereduce.models.people.gallery import Gallery
 from facereduce.models.pipeline.catalogue import Path
 from facereduce.toolkit import InputFile, Kind, Location, Workers, is_photo, photo_digest, sniff
@@ -44,12 +45,10 @@ class Naming:
         listed = labelled_photos(self.folder) if self.folder else []
         for stray in (file for file in listed if is_corrections(file) and file.name != FILE_NAME):
             print(f"gallery: {stray.id} is not obeyed. Rename it to {FILE_NAME}.", file=sys.stderr)
-        self.people = {person_of(file.id) for file in listed if is_photo(file.name, b"")}
-        spellings = {whole_name(person): person for person in self.people}
-        self.corrections = Corrections(
-            line._replace(name=line.name and spellings.get(whole_name(line.name), line.name))
-            for line in (Corrections.in_gallery(self.folder).lines if self.folder else ())
-        )
+        people = sorted(person_of(file.id) for file in listed if is_photo(file.name, b""))
+        self._spelt = one_spelling_each(people)
+        self.people = set(self._spelt.values())
+        self.corrections = Corrections(self.folder, self.people)
         # By content, since copying a gallery to another machine changes its dates.
         files = [file for file in listed if not is_corrections(file)]
         with ThreadPoolExecutor(16) as pool:
@@ -70,7 +69,7 @@ class Naming:
             files, vectors, left_out = embedder.embed(list(self._contents), workers, "gallery")
         if not files:
             raise FacereduceError("\n".join([f"the gallery {self.folder} has no usable photo.", *left_out[:10]]))
-        naming, people = copy(self), list(map(person_of, files))
+        naming, people = copy(self), [self._spelt.get(name, name) for name in map(person_of, files)]
         naming._contents = {}  # which the workers do not need
         naming.gallery = gallery = Gallery.build(
             people, files, vectors, embedder.models.thresholds, self.false_name_rate, self.threshold
@@ -107,7 +106,7 @@ class Naming:
             faces.blank(np.ones(len(faces.photo), bool), "name", "similarity")
             if self.gallery and faces.has_embedding.any():
                 faces.name_from(self.gallery, self.gallery.nearest_to(faces.embeddings))
-        self.corrections.apply(faces, rows[0].to_pylist())
+        self.corrections.apply(faces, rows)
         if has_embeddings:
             faces.blank(~faces.has_embedding, "name", "similarity")  # they were forgotten before
         faces.forget(forgotten, rows)
@@ -121,7 +120,7 @@ class Naming:
 
     def revision(self) -> str:
         """It changes whenever a name may."""
-        return f"{self.settings()} {self.corrections.digest()}"
+        return f"{self.settings()} {self.corrections.revision()}"
 
     def describe(self, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
         """What an `earlier` run said of this very gallery holds, if it has not been enrolled."""
@@ -150,6 +149,11 @@ class NamesFaces(FaceJob):
     def begin_at(self, state: Location) -> None:
         super().begin_at(state)
         self._state = state
+        self.naming.corrections.recall(state)
+
+    def place_corrections(self, photos: Callable[[], Iterable[Photo]], earlier_rows: Iterable[pa.Table] = ()) -> None:
+        self.naming.corrections.place(photos, earlier_rows)
+        self.revision = self.naming.revision()
 
     def enrol(self, portraits: EmbedPortraits, workers: Workers, cache_in: Location | None) -> None:
         """The gallery's embeddings may be kept only in the `_facereduce` of an output that holds others already."""
@@ -169,7 +173,7 @@ class NamesFaces(FaceJob):
         return rows
 
     def end_on_driver(self, rows: Iterator[pa.Table]) -> None:
-        self.naming.corrections.report_unmatched(rows)
+        self.naming.corrections.report(self.naming.corrections.remember(rows, self._state))
 
 
 def _digest(file: InputFile) -> _Digests:

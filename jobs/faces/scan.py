@@ -7,13 +7,14 @@ import pyarrow as pa
 
 from facereduce.jobs.faces.model_job import ModelJob
 from facereduce.jobs.results.face_rows import FlatFaces, nested
-from facereduce.toolkit import ScanJob, Workers
+from facereduce.jobs.results.sidecars import ReadsSidecars
+from facereduce.toolkit import Workers
 
 if TYPE_CHECKING:
     from facereduce.models.pipeline.pipeline import Faces, Search
 
 
-class ScanFaces(ModelJob, ScanJob):
+class ScanFaces(ModelJob, ReadsSidecars):
     face_schema: pa.Schema  # has the type of `faces`
 
     def search(self) -> "Search":

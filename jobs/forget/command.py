@@ -1,79 +1,142 @@
 """`forget`: looks at every output, says what it finds, and with consent removes it."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from facereduce import FacereduceError, Photos
-from facereduce.jobs.export.crops import MARKER
+from facereduce import FacereduceError
 from facereduce.jobs.faces.model_job import model_errors_are_fatal
-from facereduce.jobs.forget.edits import InFaceRows, InIndex, edit_for
+from facereduce.jobs.forget.edits import Forgetting, InCrops, InFaceRows, InIndex, edit_for
+from facereduce.jobs.forget.files import Checks, Finding, Removal, in_crops, in_report, in_sidecars
 from facereduce.jobs.forget.person import FaceResults, Person
-from facereduce.jobs.report.saving import is_untouched
+from facereduce.jobs.results.corrections import Corrections
+from facereduce.jobs.results.corrections_file import FILE_NAME
 from facereduce.jobs.results.face_rows import FaceRows, is_face_rows
 from facereduce.jobs.results.forgotten import Forgotten
+from facereduce.jobs.results.spots import Spot
 from facereduce.models.pipeline.catalogue import ModelChoice
-from facereduce.toolkit import InputFile, Location, StoredOutput, about_file, list_inputs, revise_file
+from facereduce.toolkit import InputFile, Location, StoredOutput, about_file, revise_file, taking_turns
 
+MOST_SHOWN = 20  # faces of each kind
 ALWAYS_OUT_OF_REACH = (
-    "the photos and shards themselves, and file or folder names that hold the name",
+    "the photos and shards themselves with their own tags, and file or folder names that hold the name",
     "outputs that were not given, and reports, exports and backups that were copied or sent on",
     "what a photo manager has read from sidecars",
 )
-
-
-class Removal(NamedTuple):
-    description: str
-    perform: Callable[[], None]
 
 
 def forget(person: str, outputs: list[str], yes: bool = False, threshold: float | None = None, **models: Any) -> None:
     with model_errors_are_fatal():
         who = Person(person, threshold, ModelChoice(**models))
     locations = list(dict.fromkeys(map(Location.parse, outputs)))
-    stored = {location: output for location in locations if (output := StoredOutput.at(location))}
     for location in locations:
-        if not (location in stored or location.stat() or location.is_folder() or _is_page(location)):
+        if not (location.stat() or location.is_folder() or _is_page(location) or StoredOutput.at(location)):
             raise FacereduceError(f"{location} does not exist.")
-    lone = {file.location: file for location in locations if location not in stored and (file := _face_rows(location))}
-    results = [FaceResults(each.about, each.batches) for each in stored.values() if "embeddings" in each.about]
-    results += [FaceResults(about_file(file), partial(FaceRows().read_files, [file])) for file in lone.values()]
-    who.find_in(results)
+    with taking_turns(locations) if yes else nullcontext():
+        plan = _Plan(who, locations)
+        findings = list(plan.findings())
+        removals = [each for each in findings if isinstance(each, Removal)]
+        print(f"{'Removing' if yes else 'With --yes, this would remove'} {' and '.join(sorted(who.names))} from:")
+        print(*(f"  {removal.description}" for removal in removals), *_faces_of(who), sep="\n", flush=True)
+        if yes:
+            plan.save_notes()  # first: once the embeddings are gone, nothing else could say which faces were meant
+            for removal in removals:
+                removal.perform()
+    left = dict.fromkeys(each for each in findings if isinstance(each, str))
+    print("Out of its reach, and left to you:", who.location, *left, *ALWAYS_OUT_OF_REACH, sep="\n  ")
 
-    notes = {location: Forgotten.at(output.state) for location, output in stored.items()}
-    spots = who.spots.union(*(note.spots for note in notes.values()))  # also those of a `forget` that was killed
-    removals: list[Removal] = []
-    out_of_reach = [f"{who.location}, and lines of a gallery's corrections.csv", *ALWAYS_OUT_OF_REACH]
-    for location in locations:
-        note = notes.setdefault(location, Forgotten())
-        if pictures := _of_pictures(location, who):  # exported groups may have been renamed since
-            removals.insert(0, pictures)
-        if (output := stored.get(location)) and (kind := edit_for(output.job, output.about)):
-            note.add(who.names, () if kind is InIndex else spots)
-            count = sum(map((edit := kind(note, who.names)).count, output.batches()))
-            removals.append(Removal(f"{location}: {count:,} {kind.things}", partial(output.revise, edit)))
-        elif file := lone.get(location):
-            note.add(who.names, spots)
-            count = sum(map((edit := InFaceRows(note, who.names)).count, FaceRows().read_files([file])))
-            rewrite = partial(revise_file, file, FaceRows().read_files([file]), edit)
-            removals.append(Removal(f"{location}: {count:,} {edit.things}", rewrite))
-        elif not pictures:
-            out_of_reach.append(
-                f"{location}, which is not an output with names, embeddings or crops that can be edited"
-            )
-    if not any(each.about.get("embeddings") for each in results):
-        out_of_reach.append("faces that carry no name, since no output with embeddings was given to find them by")
 
-    print(f"{'Removing' if yes else 'With --yes, this would remove'} {' and '.join(sorted(who.names))} from:")
-    print("".join(f"  {removal.description}\n" for removal in removals), end="", flush=True)
-    if yes:
-        # All the notes first: once the embeddings are gone, nothing else could say which faces were meant.
-        for location, output in stored.items():
-            if notes[location]:
-                notes[location].save(output.state)
-        for removal in removals:
-            removal.perform()
-    print("Out of its reach, and left to you:", *out_of_reach, sep="\n  ")
+class _Plan:
+    def __init__(self, who: Person, locations: list[Location]) -> None:
+        self._who, self._locations = who, locations
+        self._stored = {location: output for location in locations if (output := StoredOutput.at(location))}
+        self._lone = {each: file for each in locations if each not in self._stored and (file := _face_rows(each))}
+        with_faces = (each for each in self._stored.values() if "embeddings" in each.about)
+        self._results = [FaceResults(e.about, e.batches, _corrections(e.about, e.state)) for e in with_faces]
+        for file in self._lone.values():
+            batches, about = partial(FaceRows().read_files, [file]), about_file(file)
+            self._results.append(FaceResults(about, batches, _corrections(about, None)))
+        who.find_in(self._results)
+
+        self._notes = {location: Forgotten.at(output.state) for location, output in self._stored.items()}
+        earlier = (note.spots.all for note in self._notes.values())  # also those of a `forget` that was killed
+        spots = who.sure.union(who.doubtful, *earlier)
+        self._edits: dict[Location, Forgetting] = {}
+        for location in [*self._stored, *self._lone]:
+            output = self._stored.get(location)
+            if kind := edit_for(output.job, output.about) if output else InFaceRows:
+                (note := self._notes.setdefault(location, Forgotten())).add(who.names, () if kind is InIndex else spots)
+                self._edits[location] = kind(note, who.names)
+
+    def findings(self) -> Iterator[Finding]:
+        """Files come before records, by which alone a crop that was moved can be known."""
+        in_records = list(self._in_records())
+        theirs, others = self._crops()
+        for location in self._locations:
+            found: list[Finding] = list(in_report(location)) if _is_page(location) else []
+            if location.is_folder():
+                is_export = isinstance(self._edits.get(location), InCrops)
+                found += [*in_sidecars(location, self._who), *in_crops(location, self._who, theirs, others, is_export)]
+            if not found and location not in self._edits:
+                found.append(f"{location}, in which nothing was found that can be edited")
+            yield from found
+        yield from in_records
+        for results in self._results:
+            if count := sum(self._who.has_name(line.name) for line in results.corrections.lines):
+                yield f"{count:,} lines of {results.about['gallery']['folder']}/{FILE_NAME}, which reports leave out"
+        if not any(each.about.get("embeddings") for each in self._results):
+            yield "faces that carry no name, since no output with embeddings was given to find them by"
+
+    def save_notes(self) -> None:
+        for location, output in self._stored.items():
+            if self._notes[location]:
+                self._notes[location].save(output.state)
+
+    def _in_records(self) -> Iterator[Removal]:
+        for location, edit in self._edits.items():
+            if output := self._stored.get(location):
+                count, perform = sum(map(edit.count, output.batches())), partial(output.revise, edit)
+            else:
+                batches = partial(FaceRows().read_files, [file := self._lone[location]])
+                count, perform = sum(map(edit.count, batches())), partial(revise_file, file, batches(), edit)
+            yield Removal(f"{location}: {count:,} {edit.things}", perform)
+
+    def _crops(self) -> tuple[set[Checks], set[Checks]]:
+        """Theirs, and everyone else's."""
+        theirs: set[Checks] = set()
+        others: set[Checks] = set()
+        for location, edit in self._edits.items():
+            for path, file in self._stored[location].written_files().items() if isinstance(edit, InCrops) else ():
+                (theirs if edit.drops_file(path, file.note) else others).add((file.size, file.crc32))
+        return theirs, others
+
+
+def _faces_of(who: Person) -> Iterator[str]:
+    def places(spots: list[Spot], remarks: dict[Spot, str]) -> Iterator[str]:
+        yield from (
+            f"  {each.image_id} at {each.x:.0f}, {each.y:.0f}{remarks.get(each, '')}" for each in spots[:MOST_SHOWN]
+        )
+        yield from [f"  and {len(spots) - MOST_SHOWN:,} more"] * (len(spots) > MOST_SHOWN)
+
+    if who.sure:
+        yield f"Sure: {len(who.sure):,} faces have the name, or are very like their photos."
+        yield from places(sorted(who.sure, key=repr), {})
+    if who.doubtful:
+        yield f"Doubtful: {len(who.doubtful):,} faces go too. To keep one, name it in {FILE_NAME} and rerun first."
+        cosines = {spot: f" (cosine {cosine:.2f})" for spot, cosine in who.doubtful.items()}
+        yield from places(sorted(who.doubtful, key=who.doubtful.__getitem__), cosines)
+    if who.others:
+        counts = Counter(name or "no name" for name in who.others.values()).most_common(MOST_SHOWN)
+        named = ", ".join(f"{count:,} of {name}" for name, count in counts)
+        yield f"Kept: {len(who.others):,} faces are like them, but are more likely someone else's: {named}."
+
+
+def _corrections(about: dict[str, Any], state: Location | None) -> Corrections:
+    folder = (about.get("gallery") or {}).get("folder")
+    (corrections := Corrections(Location.parse(folder) if folder else None)).recall(state)
+    return corrections
 
 
 def _is_page(location: Location) -> bool:
@@ -84,19 +147,3 @@ def _face_rows(location: Location) -> InputFile | None:
     """A merged file that is without its work folder."""
     entry = location.stat() if location.suffix in (".parquet", ".jsonl") else None
     return file if entry and is_face_rows(file := InputFile.alone(location, entry)) else None
-
-
-def _of_pictures(location: Location, who: Person) -> Removal | None:
-    if _is_page(location) and (not location.stat() or is_untouched(location)):
-        return Removal(f"{location}: the whole report, which `report` makes again", location.delete)
-    if not location.is_folder() or not (location / MARKER).stat():
-        return None
-    crops = list_inputs(location, Photos()) if location.files(Photos().skips) else []
-    theirs = set(who.among(crops))
-
-    def delete() -> None:
-        for crop in crops:
-            if crop.id in theirs:
-                crop.location.delete()
-
-    return Removal(f"{location}: {len(theirs):,} crops that look like them", delete)

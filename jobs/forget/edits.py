@@ -1,7 +1,6 @@
 """What forgetting does to each kind of output."""
 
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Collection
 from typing import Any
 from urllib.parse import unquote
 
@@ -9,9 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facereduce import BadRecord
 from facereduce.jobs.export.crops import crop_name
-from facereduce.jobs.export.sidecar import Sidecar
 from facereduce.jobs.results.face_rows import FlatFaces, count_faces, matrix
 from facereduce.jobs.results.forgotten import Forgotten
 from facereduce.jobs.results.names import mentions
@@ -40,19 +37,15 @@ class Forgetting:
     def counters(self, rows: pa.Table) -> dict[str, int]:
         return {}
 
-    def written_file(self, path: str, content: Callable[[], bytes]) -> bytes | bool:
-        return True
+    def drops_file(self, path: str, note: Any) -> bool:
+        return False
 
     def _is_theirs(self, rows: pa.Table) -> np.ndarray:
         is_theirs = np.zeros(len(rows), bool)
         if "name" in rows.column_names:
             is_theirs |= self._forgotten.among_names(rows["name"].combine_chunks())
-        boxes = self._boxes(rows)
-        for row, image_id in enumerate(rows["image_id"].to_pylist()):
-            for spot in self._forgotten.spots_in(image_id, None):
-                centre, size = (boxes[row, :2] + boxes[row, 2:]) / 2, boxes[row, 2:] - boxes[row, :2]
-                is_theirs[row] |= (np.abs(centre - (spot.x, spot.y)) <= size / 4).all()
-        return is_theirs
+        faces = zip(rows["image_id"].to_pylist(), self._boxes(rows).tolist(), strict=True)
+        return is_theirs | np.array([self._forgotten.spots.holds_face(*face) for face in faces], bool)
 
     def _boxes(self, rows: pa.Table) -> np.ndarray:
         return matrix(rows["box"]).reshape(-1, 4)
@@ -103,7 +96,7 @@ class InIndex(Forgetting):
 
 
 class InCrops(Forgetting):
-    things = "crops"
+    things = "rows of crops"
 
     def __init__(self, forgotten: Forgotten, names: Collection[str]) -> None:
         super().__init__(forgotten, names)
@@ -115,18 +108,10 @@ class InCrops(Forgetting):
         self._counted.update(map(crop_name, theirs["image_id"].to_pylist(), theirs["face"].to_pylist()))
         return len(theirs)
 
-    def written_file(self, path: str, content: Callable[[], bytes]) -> bytes | bool:
+    def drops_file(self, path: str, note: Any) -> bool:
         folder, _, name = path.partition("/")
-        return not (self._forgotten.has_name(unquote(folder)) or name in self._counted)
-
-
-class InSidecars(Forgetting):
-    things = "faces' regions and keywords"
-
-    def written_file(self, path: str, content: Callable[[], bytes]) -> bytes | bool:
-        with suppress(BadRecord):  # it is no longer XMP
-            return Sidecar(content()).without(self._forgotten.has_name) or True
-        return True
+        is_by_note = note and self._forgotten.spots.holds_face(note["image_id"], note["box"])  # it may have no row
+        return bool(self._forgotten.has_name(unquote(folder)) or name in self._counted or is_by_note)
 
 
 BY_JOB: dict[str, type[Forgetting]] = {
@@ -134,7 +119,7 @@ BY_JOB: dict[str, type[Forgetting]] = {
     "ExportFaces": InFlatTable,
     "ExportCrops": InCrops,
     "ExportGroups": InCrops,
-    "ExportXmp": InSidecars,
+    "ExportXmp": Forgetting,
 }
 
 

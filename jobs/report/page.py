@@ -10,10 +10,12 @@ from facereduce.jobs.report.companions import PER_GROUP, Duplicates, Groups
 from facereduce.jobs.report.saving import refuse_users_file, save
 from facereduce.jobs.report.survey import CONFIRMED, Survey, survey
 from facereduce.jobs.report.templates import render
-from facereduce.jobs.results.corrections import FILE_NAME, Corrections
+from facereduce.jobs.results.corrections import Corrections
+from facereduce.jobs.results.corrections_file import FILE_NAME
 from facereduce.jobs.results.face_rows import FaceRows
+from facereduce.jobs.results.forgotten import Forgotten
 from facereduce.jobs.results.provenance import origin_of
-from facereduce.toolkit import Location, about_file, list_inputs, printable
+from facereduce.toolkit import Location, StoredOutput, about_file, list_inputs, printable
 
 FACES_IN_A_SAMPLE = 40
 
@@ -35,6 +37,10 @@ def write_report(
     result = Result(location) if Result.exists(location) else None
     about = result.about if result else about_file(files[0])
     folder, corrections = _corrections(gallery, about)
+    stored = StoredOutput.at(location)
+    corrections.recall(stored.state if stored else None)
+    forgotten = Forgotten.at(stored.state) if stored else Forgotten()
+    lines = [line for line in corrections.lines if not (line.name and forgotten.has_name(line.name))]
     grouped, copies = Groups(groups) if groups else None, Duplicates(duplicates) if duplicates else None
     wanted_ids = set().union(*(each.image_ids for each in (grouped, copies) if each))
     seen = survey(FaceRows().read_files(files), corrections, wanted_ids)
@@ -64,7 +70,7 @@ def write_report(
         missing=album.missing,
         corrections_file=folder and str(folder / FILE_NAME),
         limits={"per_group": PER_GROUP, "per_sample": FACES_IN_A_SAMPLE, "confirmed": CONFIRMED},
-        data={"photos": album.photos, "faces": album.faces, "groups": members, "corrections": corrections.lines},
+        data={"photos": album.photos, "faces": album.faces, "groups": members, "corrections": lines},
     )
     save(target, page)
     print(f"Wrote {target}", file=sys.stderr)
@@ -79,7 +85,7 @@ def _corrections(gallery: str | None, about: dict[str, Any]) -> tuple[Location |
         raise FacereduceError(
             f"{folder} is not there, so the page could not keep its corrections. Name it with --gallery."
         )
-    return folder, Corrections.in_gallery(folder)
+    return folder, Corrections(folder)
 
 
 def _album(seen: Survey, groups: Groups | None, copies: Duplicates | None, written: int) -> Album:

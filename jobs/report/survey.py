@@ -81,7 +81,7 @@ def _without_embeddings(rows: pa.Table, faces: FlatFaces) -> pa.Table:
 
 def _named_faces(rows: pa.Table, faces: FlatFaces, corrections: Corrections) -> pa.Table:
     names, certainty = faces.columns["name"], faces.columns["similarity"].fill_null(CONFIRMED).to_numpy().copy()
-    for line, face in corrections.matches(faces, rows["image_id"].to_pylist() if corrections.lines else []):
+    for line, face in corrections.matches(faces, rows):
         certainty[face] = CONFIRMED if line.name == names[face].as_py() else certainty[face]
     columns = {"name": names, "certainty": certainty, "box": faces.columns["box"]}
     return pa.table(columns | {name: rows[name].take(faces.photo) for name in PHOTO_COLUMNS}).filter(names.is_valid())

@@ -1,104 +1,180 @@
-"""`corrections.csv` in a gallery: a person's word on who a face is. A point says which face, for any detector."""
+"""A gallery's corrections, each tied to the photo that it was written for.
 
-import codecs
-import hashlib
-import math
-import re
+A line names its photo by an id, which may later be another picture's. So the first run that places a line remembers the
+photo's content and the face's box, in a hidden file of the gallery and again in its output.
+"""
+
+import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from hashlib import sha256
 from unicodedata import normalize
 
 import pyarrow as pa
 
-from facereduce import FacereduceError, Rows
-from facereduce.jobs.results.face_rows import FlatFaces
-from facereduce.toolkit import InputFile, Location, Piece, Tally, find_column
+from facereduce import FacereduceError
+from facereduce.jobs.results.corrections_file import FILE_NAME, Correction, read_lines
+from facereduce.jobs.results.face_rows import FlatFaces, digests_of
+from facereduce.jobs.results.names import one_spelling_each, whole_name
+from facereduce.jobs.results.spots import Spot, Spots, file_name, same_id
+from facereduce.toolkit import InputFile, Location
 
-FILE_NAME = "corrections.csv"
-COLUMNS = "image_id", "x", "y", "name"
-MOST_BYTES = 256 << 20
+MEMORY, FORMAT = ".corrections.json", 3
 MOST_REPORTED = 20
-_GUARDED_FORMULA = re.compile(r"^'(?=\s*[-+=@])")  # the mark that keeps a spreadsheet from running a cell
-
-
-class Correction(NamedTuple):
-    image_id: str
-    x: float
-    y: float
-    name: str | None  # None takes the face's name away
+Photo = tuple[str, str, str | None]  # id, source and digest
 
 
 class Corrections:
     """Of two lines for one face, the later wins."""
 
-    def __init__(self, lines: Iterable[Correction] = ()) -> None:
-        self.lines = list(lines)
-        self._by_photo: dict[str, list[Correction]] = {}
-        for line in self.lines:
-            self._by_photo.setdefault(normalize("NFC", line.image_id), []).append(line)
+    def __init__(self, gallery: Location | None = None, people: Iterable[str] = ()) -> None:
+        """A name is spelt as one of the `people` is, or else as it is first written."""
+        self._gallery, self._people = gallery, set(people)
+        entry = gallery and (gallery / FILE_NAME).stat()
+        lines = list(read_lines(InputFile.alone(gallery / FILE_NAME, entry))) if gallery and entry else []
+        spelt = one_spelling_each([*sorted(self._people), *(line.name for line in lines if line.name)])
+        self.lines = [line._replace(name=line.name and spelt[line.name]) for line in lines]
+        self.meant_for: dict[str, list[Correction]] = {}  # by id, after `place`
+        self.ambiguous: set[Correction] = set()
+        self._saved_at = entry.modified if entry else 0
+        self._remembered: dict[str, list[Spot]] = {}  # by `_key`
+        self._were_in_gallery: set[str] = set()  # the same
+        self._present: set[str | None] = set()  # the digests in the input that lines are tied to
+        self.recall(gallery)
 
-    @classmethod
-    def in_gallery(cls, folder: Location) -> "Corrections":
-        entry = (folder / FILE_NAME).stat()
-        return cls(_read(InputFile.alone(folder / FILE_NAME, entry)) if entry else ())
+    def recall(self, folder: Location | None) -> None:
+        """Until `place`, a line that no run has placed goes by its id."""
+        if folder and self.lines and (folder / MEMORY).stat():
+            with suppress(ValueError, KeyError, TypeError):  # then the lines are placed anew
+                stored = json.loads((folder / MEMORY).read())
+                if stored["format"] > FORMAT:
+                    raise FacereduceError(f"{folder / MEMORY} is from a later release. Upgrade facereduce.")
+                spots = {key: list(map(Spot.stored, each)) for key, each in stored["spots"].items()}
+                self._remembered = spots | self._remembered
+                self._were_in_gallery.update(stored["were_in_gallery"])
+        by_id = {line: [Spot(line.image_id, None, line.x, line.y)] for line in self.lines}
+        self._tie({line: self._remembered.get(_key(line), spots) for line, spots in by_id.items()})
 
-    def of_photo(self, image_id: str) -> list[Correction]:
-        return self._by_photo.get(normalize("NFC", image_id), [])
+    def place(self, photos: Callable[[], Iterable[Photo]], earlier_rows: Iterable[pa.Table] = ()) -> None:
+        """Ties each new line to one of the `photos`, or to its photo in the result from which it was written."""
+        if not self.lines:
+            return
+        new = [line for line in self.lines if _key(line) not in self._remembered]
+        in_earlier = self._faces_by_id(new, earlier_rows) if new else {}
+        tied = {line: self._remembered.get(_key(line), []) for line in self.lines}
+        digests = {spot.digest for spots in tied.values() for spot in spots} | {s.digest for s in in_earlier.values()}
+        names = {file_name(line.image_id) for line in self.lines}
+        by_name, by_digest = defaultdict(list), defaultdict(list)
+        for photo in (each for each in photos() if each[2] in digests or file_name(each[0]) in names):
+            by_name[file_name(photo[0])].append(photo)
+            by_digest[photo[2]].append(photo)
+        # A line whose name was edited is still about the same face.
+        by_point = {(s[0].image_id, s[0].x, s[0].y): s for s in self._remembered.values()}
+        namesakes = {line: _called(line.image_id, by_name[file_name(line.image_id)]) for line in self.lines}
+        for line in new:
+            found, earlier = namesakes[line], in_earlier.get(line)
+            if earlier and (earlier.digest in by_digest or not self._are_older_than_lines(found)):
+                tied[line] = [earlier]
+            elif len({digest for *_, digest in found}) == 1:
+                tied[line] = [Spot(found[0][0], found[0][2], line.x, line.y)]
+            elif found:
+                self.ambiguous.add(line)
+            else:
+                tied[line] = by_point.get(line[:3], [])
+        self._tie(tied)
+        self._present = {spot.digest for spots in tied.values() for spot in spots} & by_digest.keys()
+        self.meant_for = defaultdict(list)
+        for line, spots in tied.items():
+            own = [photo for spot in spots if spot.digest for photo in by_digest.get(spot.digest, ())]
+            for image_id, *_ in dict.fromkeys(own or namesakes[line]):
+                self.meant_for[image_id].append(line)
 
-    def digest(self) -> str:
-        return hashlib.sha256(repr(self.lines).encode()).hexdigest()[:16] if self.lines else ""
+    def revision(self) -> str:
+        ties = [(line, [spot.digest for spot in spots[:1]]) for line, spots in self._tied.items()]
+        return sha256(repr([ties, sorted(map(str, self._present))]).encode()).hexdigest()[:16] if ties else ""
 
-    def matches(self, faces: FlatFaces, image_ids: list[str]) -> Iterator[tuple[Correction, int]]:
-        """Each line that points at one of these faces, with that face."""
-        for row, image_id in enumerate(image_ids if self.lines else ()):
-            for line in self.of_photo(image_id):
-                if (face := faces.face_at(row, line.x, line.y)) is not None:
-                    yield line, face
+    def untied(self) -> list[Correction]:
+        return [line for line in self.lines if not self._tied[line]]
 
-    def apply(self, faces: FlatFaces, image_ids: list[str]) -> None:
-        if corrected := {face: line.name for line, face in self.matches(faces, image_ids)}:
+    def has_left_gallery(self, line: Correction) -> bool:
+        """Whether its person had photos there once, and has none now."""
+        return line.name not in self._people and _key(line) in self._were_in_gallery
+
+    def matches(self, faces: FlatFaces, rows: pa.Table) -> list[tuple[Correction, int]]:
+        """Each line that means one of these faces, with that face, in the order of the lines."""
+        found = {(number, face) for spot, face in faces.at(self._spots, rows) for number in self._numbers[spot]}
+        return [(self.lines[number], face) for number, face in sorted(found)]
+
+    def apply(self, faces: FlatFaces, rows: pa.Table) -> None:
+        if corrected := {face: line.name for line, face in self.matches(faces, rows)}:
             names = faces.columns["name"].to_pylist() if "name" in faces.columns else [None] * len(faces.photo)
             faces.columns["name"] = pa.array([corrected.get(at, name) for at, name in enumerate(names)], pa.string())
 
-    def report_unmatched(self, batches: Iterable[pa.Table]) -> None:
-        if not self.lines:
-            return
-        matched = {line for rows in batches for line, _ in self.matches(FlatFaces.of(rows), rows[0].to_pylist())}
-        unmatched = [line for line in self.lines if line not in matched]
+    def remember(self, batches: Iterable[pa.Table], state: Location | None) -> list[Correction]:
+        """From a run's rows, in the gallery and in its output's `state`. Gives the lines that met no face."""
+        if not self.lines or not self._gallery:
+            return []
+        spots = {line: [spot for spot in tied if spot.box and spot.digest] for line, tied in self._tied.items()}
+        matched = set()
+        for line, spot in self._faces_met(batches):
+            matched.add(line)
+            if spot.digest and not any(each.digest == spot.digest and each.box == spot.box for each in spots[line]):
+                spots[line].append(spot)
+        in_gallery = (line for line in self.lines if line.name in self._people or self.has_left_gallery(line))
+        stored = {"format": FORMAT, "spots": {_key(line): each for line, each in spots.items() if each}}
+        data = json.dumps(stored | {"were_in_gallery": sorted(set(map(_key, in_gallery)))}).encode()
+        for file in (folder / MEMORY for folder in (state, self._gallery) if folder):
+            with suppress(OSError):  # a gallery may be read only
+                if not file.stat() or file.read() != data:
+                    file.write(data)
+        return [line for line in self.lines if line not in matched]
+
+    def why_unmatched(self, line: Correction) -> str:
+        if line in self.ambiguous:
+            return f"several photos are called {line.image_id}. Give more of its path"
+        if any(spot.box for spot in self._tied[line]) and not self._present & {s.digest for s in self._tied[line]}:
+            return f"the picture that was {line.image_id} is not in the input. For another, move the point by a pixel"
+        return f"no face is at {line.x:g}, {line.y:g} in {line.image_id}"
+
+    def report(self, unmatched: list[Correction]) -> None:
         for line in unmatched[:MOST_REPORTED]:
-            print(f"{FILE_NAME}: no face is at {line.x:g}, {line.y:g} in {line.image_id}", file=sys.stderr)
+            print(f"{FILE_NAME}: {self.why_unmatched(line)}", file=sys.stderr)
         if len(unmatched) > MOST_REPORTED:
-            print(f"{FILE_NAME}: nor for {len(unmatched) - MOST_REPORTED:,} more lines", file=sys.stderr)
+            print(f"{FILE_NAME}: {len(unmatched) - MOST_REPORTED:,} more lines meet no face", file=sys.stderr)
+
+    def _tie(self, tied: dict[Correction, list[Spot]]) -> None:
+        self._tied, self._spots = tied, Spots(spot for spots in tied.values() for spot in spots)
+        self._numbers: dict[Spot, list[int]] = defaultdict(list)  # of the lines
+        for number, line in enumerate(self.lines):
+            for spot in tied[line]:
+                self._numbers[spot].append(number)
+
+    def _faces_met(self, batches: Iterable[pa.Table]) -> Iterator[tuple[Correction, Spot]]:
+        for rows in batches:
+            faces, digests = FlatFaces.of(rows), digests_of(rows)
+            for line, face in self.matches(faces, rows):
+                box = tuple(faces.columns["box"][face].as_py())
+                yield line, Spot(line.image_id, digests[faces.photo[face]], line.x, line.y, box)
+
+    def _faces_by_id(self, lines: list[Correction], batches: Iterable[pa.Table]) -> dict[Correction, Spot]:
+        self._tie(dict.fromkeys(self.lines, []) | {line: [Spot(line.image_id, None, line.x, line.y)] for line in lines})
+        return {line: spot for line, spot in self._faces_met(batches) if spot.digest}
+
+    def _are_older_than_lines(self, photos: list[Photo]) -> bool:
+        """Then a new line may have been written for one of them, and not for what the earlier result has."""
+        entries = (Location.parse(source).stat() for _, source, _ in photos)
+        return any(entry and entry.modified <= self._saved_at for entry in entries)
 
 
-def is_corrections(file: InputFile) -> bool:
-    """Or a copy that a browser or a spreadsheet has left beside it, such as `corrections (1).csv`."""
-    return bool(re.fullmatch(r"(~\$)?corrections[^/]*\.csv", file.name, re.IGNORECASE))
+def _key(line: Correction) -> str:
+    """It holds no name."""
+    return sha256(repr((*line[:3], whole_name(line.name or ""))).encode()).hexdigest()[:16]
 
 
-def _read(file: InputFile) -> Iterator[Correction]:
-    if file.size > MOST_BYTES:
-        raise FacereduceError(f"{file.location} is past the limit of {MOST_BYTES >> 20} MiB.")
-    encoding = "utf-16" if file.head().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
-    if not file.read().strip(codecs.BOM_UTF8 + b" \r\n"):
-        return
-    tally = Tally()
-    for table in Rows(names=COLUMNS, encoding=encoding).batches([Piece.whole(file)], tally):
-        columns = (table[find_column(table.column_names, name, str(file.location))].to_pylist() for name in COLUMNS)
-        for cells in zip(*columns, strict=True):
-            image_id, x, y, name = (_GUARDED_FORMULA.sub("", (cell or "").strip()) for cell in cells)
-            point = _number(x, image_id, file), _number(y, image_id, file)
-            yield Correction(image_id, *point, " ".join(normalize("NFC", name).split()) or None)
-    for rejection in tally.rejections:
-        raise FacereduceError(f"{file.location}: {rejection.reason}")
-
-
-def _number(text: str, image_id: str, file: InputFile) -> float:
-    """A spreadsheet may write a decimal comma."""
-    is_ambiguous = re.fullmatch(r"[1-9]\d{0,2},\d{3}", text)
-    with suppress(ValueError):
-        if not is_ambiguous and math.isfinite(number := float(text.replace(",", "."))):
-            return number
-    raise FacereduceError(f"{file.location}: the line for {image_id!r} has {text!r} where a plain number is due.")
+def _called(image_id: str, photos: list[Photo]) -> list[Photo]:
+    """Those with this id, or else those that would have it from another root or without a clash."""
+    ending = "/" + normalize("NFC", image_id)
+    exact = [photo for photo in photos if same_id(photo[0], image_id)]
+    return exact or [photo for photo in photos if any(normalize("NFC", path).endswith(ending) for path in photo[:2])]

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.json
 
 from facereduce import FacereduceError, Records
 from facereduce.jobs.results.forgotten import Forgotten
+from facereduce.jobs.results.spots import Spot, Spots
 from facereduce.models.detectors.mtcnn import Mtcnn
 from facereduce.models.people.gallery import Gallery, Nearest
 from facereduce.toolkit import ExtendedJob, InputFile, Kind, Location, Piece, Tally, about_file, key_starts, sniff
@@ -46,6 +48,11 @@ def nested(array: np.ndarray) -> pa.Array:
 def matrix(lists: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """N lists of one length as [N, length]."""
     return pc.list_flatten(lists).to_numpy().reshape(len(lists), -1 if len(lists) else 0)
+
+
+def digests_of(rows: pa.Table) -> list[str | None]:
+    """Rows of format 1 have none."""
+    return rows["digest"].to_pylist() if "digest" in rows.column_names else [None] * len(rows)
 
 
 def first_of_each_key(table: pa.Table, count: int) -> pa.Table:
@@ -108,23 +115,21 @@ class FlatFaces:
             return np.full(len(self.photo), -np.inf, np.float32)
         return np.where(self.has_embedding, self.embeddings @ vector, -np.inf)
 
-    def face_at(self, row: int, x: float, y: float) -> int | None:
-        """Of the row's faces whose boxes hold the point, the one whose centre is nearest."""
-        start, stop = np.searchsorted(self.photo, [row, row + 1]).tolist()
-        boxes = matrix(self.columns["box"][start:stop]).reshape(-1, 4)
-        holds = ((boxes[:, :2] <= (x, y)) & ((x, y) <= boxes[:, 2:])).all(axis=1)
-        distances = np.hypot(*((boxes[:, :2] + boxes[:, 2:]) / 2 - (x, y)).T)
-        return start + int(np.where(holds, distances, np.inf).argmin()) if holds.any() else None
+    def at(self, spots: Spots, rows: pa.Table) -> Iterator[tuple[Spot, int]]:
+        """Each spot that means one of these faces, with that face. `rows` begin with the id."""
+        if not spots.all:
+            return
+        boxes, starts = self.boxes.tolist(), np.searchsorted(self.photo, np.arange(len(rows) + 1)).tolist()
+        for image_id, digest, (start, stop) in zip(
+            rows[0].to_pylist(), digests_of(rows), pairwise(starts), strict=True
+        ):
+            yield from ((spot, start + at) for spot, at in spots.in_photo(image_id or "", digest, boxes[start:stop]))
 
     def forgotten_among(self, forgotten: Forgotten, rows: pa.Table) -> np.ndarray:
         is_gone = np.zeros(len(self.photo), bool)
         if "name" in self.columns:
             is_gone |= forgotten.among_names(self.columns["name"])
-        digests = rows["digest"].to_pylist() if "digest" in rows.column_names else [None] * len(rows)
-        for row, names in enumerate(zip(rows[0].to_pylist(), digests, strict=True)):
-            for spot in forgotten.spots_in(*names):
-                if (face := self.face_at(row, spot.x, spot.y)) is not None:
-                    is_gone[face] = True
+        is_gone[[face for _, face in self.at(forgotten.spots, rows)]] = True
         return is_gone
 
     def forget(self, forgotten: Forgotten, rows: pa.Table) -> None:

@@ -1,5 +1,6 @@
 """Fetching the very photos that rows were made from, out of the folders, archives or shards that they name."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,9 +9,11 @@ from typing import Any, NamedTuple
 from facereduce import FacereduceError, Photos
 from facereduce.models.core.errors import BadPhoto
 from facereduce.models.images.decode import Photo
+from facereduce.models.images.orientation import contents_of
 from facereduce.toolkit import InputFile, Kind, Location, Piece, Tally, numbered, photo_digest, sniff, unprintable
 
 CHANGED = "the photo has changed since the run"
+OUT_OF_REACH = "its photo cannot be reached"
 
 
 class Original(NamedTuple):
@@ -50,6 +53,17 @@ def fetch(originals: Sequence[Original]) -> Iterator[tuple[int, bytes | BadPhoto
         yield from ((place, BadPhoto(reason)) for place in left)
 
 
+def is_out_of_reach(source: str) -> bool:
+    """Whether it cannot be had, and yet may not have been deleted: its folder is empty or gone, as when unmounted."""
+    location = Location.parse(unprintable(source))
+    try:
+        if location.stat():
+            return not location.root and not os.access(location.path, os.R_OK)
+        return location.name in (names := location.parent.names()) or not names  # a dangling link is among them
+    except OSError:
+        return True
+
+
 def _file_at(source: str) -> InputFile:
     for location in map(Location.parse, dict.fromkeys([source, unprintable(source)])):
         if entry := location.stat():
@@ -72,17 +86,20 @@ def _found_in(file: InputFile, wanted: dict[int, Original]) -> Iterator[tuple[in
     for key, data in _photos_in(file._replace(wanted=frozenset(by_key))):
         repeats[key] += 1
         places = [place for place in by_key.get("" if is_loose else key.lstrip("/"), ()) if place in wanted]
-        digest = photo_digest(data) if places else None
         for place in places:
             if not wanted[place].digest:
                 unproven[place].append((numbered(key, repeats[key]), data))
-            elif wanted[place].digest == digest:
+            elif content := _content_with(wanted[place].digest, data):
                 del wanted[place]
-                yield place, data
+                yield place, content
         if not wanted:
             return
     for place, candidates in unproven.items():
         yield place, _only_fitting(wanted[place], candidates)
+
+
+def _content_with(digest: str | None, data: bytes) -> bytes | None:
+    return next((content for content in contents_of(data) if photo_digest(content) == digest), None)
 
 
 def _photos_in(file: InputFile) -> Iterator[tuple[str, bytes]]:

@@ -19,5 +19,12 @@ def whole_name(text: str) -> str:
     return " ".join(fold(text).replace("_", " ").split())
 
 
-def mentions(text: str, names: Iterable[str]) -> bool:
-    return any(whole_name(name) in whole_name(text) for name in names)
+def one_spelling_each(names: Iterable[str]) -> dict[str, str]:
+    """From each spelling to the first of that name."""
+    first: dict[str, str] = {}
+    return {name: first.setdefault(whole_name(name), name) for name in dict.fromkeys(names)}
+
+
+def mentions(text: str, names: Iterable[str], as_words: bool = False) -> bool:
+    form, text = "(?<![a-z]){}(?![a-z])" if as_words else "{}", whole_name(text)
+    return any(regex.search(form.format(regex.escape(whole_name(name))), text) for name in names)

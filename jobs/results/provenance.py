@@ -1,9 +1,10 @@
 """What is known of the run that read the photos, for results that may be several steps from it."""
 
+from collections import defaultdict
 from typing import Any
 
 from facereduce import Result
-from facereduce.toolkit import InputFile, Location
+from facereduce.toolkit import COPY_OF, InputFile, Location
 
 MOST_KEPT = 20
 
@@ -20,6 +21,17 @@ def origin_of(files: list[InputFile]) -> dict[str, Any]:
         key: [each for origin in origins for each in origin[key]][:MOST_KEPT] for key in ("inputs", "damage", "runs")
     }
     return lists | {key: sum(origin[key] for origin in origins) for key in ("files_skipped", "copies_skipped")}
+
+
+def skipped_copies(files: list[InputFile]) -> dict[str, list[tuple[str, str]]]:
+    """For the id of each photo that was kept, the ids and sources of its copies that `faces` passed over."""
+    copies = defaultdict(list)
+    origin = origin_of(files)
+    for run in map(Location.parse, origin["runs"] if origin["copies_skipped"] else ()):
+        for each in Result(run).skipped() if Result.exists(run) else ():
+            if each["reason"].startswith(COPY_OF):
+                copies[each["reason"].removeprefix(COPY_OF)].append((each["key"], each["source"]))
+    return dict(copies)
 
 
 def _origin(result: Result) -> dict[str, Any]:

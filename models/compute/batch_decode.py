@@ -17,7 +17,8 @@ from facereduce.models.compute.frames.device import DeviceFrames
 from facereduce.models.compute.frames.host import HostFrames
 from facereduce.models.compute.frames.pictures import keep_images_in_one_block, uploaded, upright
 from facereduce.models.core.errors import BadPhoto
-from facereduce.models.images.decode import Photo, upright_image
+from facereduce.models.images.decode import Photo
+from facereduce.models.images.orientation import upright_image
 
 RUN_PIXELS = 2_000_000  # for a thread at once, since handing it each small photo costs nearly as much as decoding that
 LEAST_FOR_CARD = 300_000  # pixels

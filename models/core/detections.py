@@ -35,10 +35,11 @@ class Detections(NamedTuple):
         return self._replace(boxes=self.boxes * factor[:, None], landmarks=self.landmarks * factor[:, None, None])
 
     def moved(self, maps: np.ndarray) -> "Detections":
-        """Through a map [2, 3] for each photo, which may scale, shift and turn by quarters."""
+        """Through a map [2, 3] for each photo. A new box lies around the oval that the old one held."""
         axes, shift = maps[self.photo, :, :2].swapaxes(1, 2), maps[self.photo, None, :, 2]
-        corners = self.boxes.reshape(-1, 2, 2) @ axes + shift
-        boxes = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
+        centres = (self.boxes.reshape(-1, 2, 2) @ axes + shift).mean(axis=1)
+        reach = np.linalg.norm(self.sizes[:, :, None] / 2 * axes, axis=1)
+        boxes = np.concatenate([centres - reach, centres + reach], axis=1)
         return self._replace(
             boxes=boxes.astype(np.float32), landmarks=(self.landmarks @ axes + shift).astype(np.float32)
         )

@@ -4,9 +4,10 @@ import io
 import re
 from typing import Any
 
-from PIL import Image, TiffImagePlugin
+from PIL import ExifTags, Image, TiffImagePlugin
 
 from facereduce.models.core.errors import BadPhoto
+from facereduce.models.images.tags import Tags, xmp_within
 
 _OWN_MAGIC = re.compile(rb"II\*\0.{4}CR|IIR[OS]|MMOR|IIU\0|FUJIFILM|....ftypcrx |II.{4}HEAPCCDR|FOVb|\0MRM", re.S)
 _TIFF_MAGIC = b"II*\0", b"MM\0*"
@@ -21,8 +22,13 @@ class RawPhoto:
         with self._open() as raw:
             self.size: tuple[int, int] = raw.sizes.width, raw.sizes.height
             self.orientation = _ORIENTATION_OF_FLIP[raw.sizes.flip & 7]
-            moment = raw.other.timestamp
-        self.taken: str | None = moment.isoformat() if moment and moment.year > 1970 else None
+            self._moment = raw.other.timestamp
+
+    def tags(self) -> Tags:
+        exif = Image.Exif()
+        if self._moment and self._moment.year > 1970:
+            exif[ExifTags.Base.DateTimeOriginal] = self._moment.isoformat()
+        return Tags(exif, xmp_within(self._data))
 
     @classmethod
     def of(cls, data: bytes) -> "RawPhoto | None":

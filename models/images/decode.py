@@ -7,33 +7,31 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from facereduce.models.core.errors import BadPhoto
 from facereduce.models.images.camera_raw import RawPhoto
-from facereduce.models.images.exif import time_taken
 from facereduce.models.images.jpeg_structure import plain_part, with_its_end
 from facereduce.models.images.jpeg_xl import JpegXlPhoto
+from facereduce.models.images.orientation import SWAPS_SIDES, UPRIGHT, between, split_orientation, upright_image
+from facereduce.models.images.tags import Tags
 
 MAX_PIXELS = 256_000_000
 # Pillow would hand some other formats to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "GIF", "BMP", "JPEG2000", "PPM")
 _TOO_LARGE = f"the image is past the limit of {MAX_PIXELS:,} pixels"
-_TURN = Image.Transpose
-_UPRIGHT = {2: _TURN.FLIP_LEFT_RIGHT, 3: _TURN.ROTATE_180, 4: _TURN.FLIP_TOP_BOTTOM, 5: _TURN.TRANSPOSE}
-_UPRIGHT |= {6: _TURN.ROTATE_270, 7: _TURN.TRANSVERSE, 8: _TURN.ROTATE_90}
-SWAPS_SIDES = 5, 6, 7, 8  # the orientations that do
 
 
 class Photo:
     """Only the header is read until `decode`. Both raise `BadPhoto`."""
 
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+    def __init__(self, content: bytes) -> None:
+        data, self._by_sidecar = split_orientation(content)
+        self.data = data
         _prepare_pillow()
-        with _failures_as_bad_photo():
+        with failures_as_bad_photo():
             self._beyond_pillow = RawPhoto.of(data) or JpegXlPhoto.of(data)
-            image = None if self._beyond_pillow else self._open()
+            image = None if self._beyond_pillow else self.open()
         header = self._beyond_pillow or image
         assert header
         self.size: tuple[int, int] = header.size  # upright once decoded
@@ -43,7 +41,7 @@ class Photo:
             raise BadPhoto(_TOO_LARGE)
         # Both are known once it is decoded, or after `read_tags`.
         self.orientation = 1  # as in EXIF: how the stored picture is turned upright
-        self.taken: str | None = None  # by the camera's clock, in ISO form
+        self.taken: str | None = None
         self.is_jpeg = bool(image and image.format in ("JPEG", "MPO"))
         # Reading a small JPEG's header again would add a fifth to its cost. Other decoders hold much memory.
         self._unused = image if self.is_jpeg else None
@@ -55,22 +53,31 @@ class Photo:
 
     def decode_unturned(self, reduction: float = 1) -> tuple[Image.Image, int, int]:
         """The same, with the EXIF orientation that is still to be applied."""
-        with _failures_as_bad_photo():
+        if not self._by_sidecar:
+            return self._decode_as_tagged(reduction)
+        self._read_own_tags()
+        left = between(self.orientation, self._by_sidecar)
+        image, factor, own = self._decode_as_tagged(reduction)
+        self.size, self.orientation = self.size[::-1] if left in SWAPS_SIDES else self.size, self._by_sidecar
+        return upright_image(image, own), factor, left
+
+    def _decode_as_tagged(self, reduction: float) -> tuple[Image.Image, int, int]:
+        with failures_as_bad_photo():
             if self._beyond_pillow:
                 image = as_rgb(self._beyond_pillow.decode())
                 self.size = image.size
-                self.read_tags()
+                self._read_own_tags()
                 return image, 1, 1
             try:
                 return self._decode(reduction)
             except OSError:
-                if not (self.is_jpeg and (ended := with_its_end(self._data))):
+                if not (self.is_jpeg and (ended := with_its_end(self.data))):
                     raise
-                self._data = ended
+                self.data = ended
                 return self._decode(reduction)
 
     def _decode(self, reduction: float) -> tuple[Image.Image, int, int]:
-        image, self._unused = self._unused or self._open(), None
+        image, self._unused = self._unused or self.open(), None
         width, height = image.size
         factor = next(each for each in (8, 4, 2, 1) if each == 1 or each <= min(reduction, self.shorter_side))
         if self.is_jpeg and factor > 1:
@@ -83,44 +90,79 @@ class Photo:
 
     def plain_jpeg(self) -> bytes:
         """The file if any decoder can read it, or else nothing. `size` and the tags are then as after `decode`."""
-        if data := plain_part(self._data) if self.is_jpeg else b"":
-            image = self._unused or self._open()
+        if data := plain_part(self.data) if self.is_jpeg and not self._by_sidecar else b"":
+            image = self._unused or self.open()
             self.size = image.size[::-1] if self._take_tags(image) in SWAPS_SIDES else image.size
         return data
 
-    def read_tags(self) -> None:
-        with _failures_as_bad_photo():
+    def read_tags(self) -> Tags:
+        tags = self._read_own_tags()
+        self.orientation = self._by_sidecar or self.orientation
+        return tags
+
+    def later_frames(self) -> Iterator[Image.Image]:
+        """The other pages of a scan, or frames of an animation. A preview or a gain map is none."""
+        with failures_as_bad_photo():
+            if isinstance(self._beyond_pillow, JpegXlPhoto):
+                yield from self._beyond_pillow.later_frames()
+            elif not self._beyond_pillow and not self.is_jpeg:
+                first = (image := self.open()).tell()
+                for frame in ImageSequence.Iterator(image):
+                    is_preview = getattr(frame, "tag_v2", {}).get(ExifTags.Base.NewSubfileType, 0) & 1
+                    if frame.tell() != first and not is_preview:
+                        yield frame
+
+    def without_alpha(self) -> bytes:
+        """If a part is transparent, the upright picture as it is under that, as a PPM file. Or else nothing."""
+        with failures_as_bad_photo():
+            if self.is_jpeg or self.format == "RAW":
+                return b""
+            self.read_tags()
+            image = self._beyond_pillow.decode() if self._beyond_pillow else self.open()
+            if not image.has_transparency_data or image.convert("RGBA").getchannel("A").getextrema() == (255, 255):
+                return b""
+            (own := Photo(self.data)).read_tags()
+            image = upright_image(ImageOps.exif_transpose(image), between(own.orientation, self.orientation))
+            image.convert("RGBA").convert("RGB").save(stream := io.BytesIO(), "PPM")
+            return stream.getvalue()
+
+    def open_whole(self) -> Image.Image:
+        """Like `open`, with the end that a JPEG may lack."""
+        if self.is_jpeg and not self.data.endswith(b"\xff\xd9"):
+            self.decode(8)
+        return self.open()
+
+    def _read_own_tags(self) -> Tags:
+        with failures_as_bad_photo():
             if self._beyond_pillow:
-                self.orientation, self.taken = self._beyond_pillow.orientation, self._beyond_pillow.taken
-            else:
-                self._take_tags(self._unused or self._open())
+                tags, self.orientation = self._beyond_pillow.tags(), self._beyond_pillow.orientation
+                self.taken = tags.taken()
+                return tags
+            self._take_tags(image := self._unused or self.open())
+            return Tags.of(image)
 
     def _take_tags(self, image: Image.Image) -> int:
         """Gives the orientation that is still to be applied."""
-        remaining = 1
+        tags, remaining = Tags.of(image), 1
         with suppress(Exception):  # broken EXIF data does not spoil the picture
-            exif = image.getexif()
-            remaining = exif.get(ExifTags.Base.Orientation, 1)
+            remaining = tags.exif.get(ExifTags.Base.Orientation, 1)
             stated = image.info.get("original_orientation") or remaining  # a HEIC is turned by its decoder
-            self.orientation = stated if stated in _UPRIGHT else 1
-            self.taken = time_taken(exif)
+            self.orientation = stated if stated in UPRIGHT else 1
+        self.taken = tags.taken()
         return remaining if isinstance(remaining, int) else 1
 
-    def _open(self) -> Image.Image:
-        if not self._data:
+    def open(self) -> Image.Image:
+        """As Pillow has it."""
+        if not self.data:
             raise BadPhoto("the file is empty")
-        is_heif = self._data[4:8] == b"ftyp" and b"avi" not in self._data[8:32]
+        is_heif = self.data[4:8] == b"ftyp" and b"avi" not in self.data[8:32]
         if is_heif:
             _register_heif()
-        return Image.open(io.BytesIO(self._data), formats=(*FORMATS, "HEIF") if is_heif else FORMATS)
-
-
-def upright_image(image: Image.Image, orientation: int) -> Image.Image:
-    return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
+        return Image.open(io.BytesIO(self.data), formats=(*FORMATS, "HEIF") if is_heif else FORMATS)
 
 
 @contextmanager
-def _failures_as_bad_photo() -> Iterator[None]:
+def failures_as_bad_photo(fault: str = "the image is damaged") -> Iterator[None]:
     try:
         yield
     except (BadPhoto, MemoryError, ImportError):
@@ -130,7 +172,7 @@ def _failures_as_bad_photo() -> Iterator[None]:
     except Image.DecompressionBombError:
         raise BadPhoto(_TOO_LARGE) from None
     except Exception as error:  # decoders fail in many ways
-        raise BadPhoto(f"the image is damaged: {error}") from None
+        raise BadPhoto(f"{fault}: {error}") from None
 
 
 @cache

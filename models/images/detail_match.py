@@ -3,10 +3,13 @@
 Saving or resizing again leaves small errors at every edge. Another face or digit leaves a large one in one place.
 """
 
+import io
+from itertools import zip_longest
+
 import numpy as np
 from PIL import Image
 
-from facereduce.models.images.decode import Photo
+from facereduce.models.images.decode import Photo, as_rgb
 
 MOST_PIXELS = 16_000_000  # a larger pair is compared at half size
 BLOCK = 8
@@ -17,10 +20,23 @@ MOST_DIFFERENCES = (25, 13, 7.5)
 # A clean pair is held to less: a base, and a multiple of its usual difference at edges.
 BASE, BASE_IF_RESIZED, TIMES_THE_USUAL = 9, 16, 4
 MOST_COLOUR_DIFFERENCE = 24  # at an eighth of the size
+MOST_SHIFT, MOST_STRETCH_BASE, MOST_STRETCH = 1.5, 0.4, 0.03  # of all colours: in levels, in levels, and as a share
 
 
 def are_one_picture(first: bytes, second: bytes, turns: int = 0) -> bool:
-    """`turns` are the quarter turns, against the clock, that lay the second as the first lies."""
+    """`turns` are the quarter turns, against the clock, that lay the second as the first lies. Every frame counts."""
+    if not _frames_agree(first, second, turns):
+        return False
+    later = (map(_as_file, Photo(each).later_frames()) for each in (first, second))
+    return all(one and other and _frames_agree(one, other, turns) for one, other in zip_longest(*later))
+
+
+def _as_file(frame: Image.Image) -> bytes:
+    as_rgb(frame).save(stream := io.BytesIO(), "PPM")
+    return stream.getvalue()
+
+
+def _frames_agree(first: bytes, second: bytes, turns: int) -> bool:
     photos = Photo(first), Photo(second)
     smaller = min(photos, key=lambda photo: photo.pixels)
     scale = 1
@@ -61,7 +77,19 @@ def _greys_agree(one: Image.Image, other: Image.Image, base: int) -> bool:
 
 def _colours_agree(one: Image.Image, other: Image.Image) -> bool:
     first, second = (np.asarray(image.reduce(8).convert("YCbCr"), np.int16)[..., 1:] for image in (one, other))
-    return bool(np.abs(first - second).max() <= MOST_COLOUR_DIFFERENCE)
+    if np.abs(first - second).max() > MOST_COLOUR_DIFFERENCE:
+        return False
+    # Compression leaves errors that cancel out. An edit shifts or stretches all the colours one way.
+    first, second = (_in_cells(each - 128.0) for each in (first, second))
+    strengths = [np.sqrt(np.square(each).sum(axis=2).mean()) for each in (first, second)]
+    is_stretched = abs(strengths[0] - strengths[1]) > MOST_STRETCH_BASE + MOST_STRETCH * min(strengths)
+    return not is_stretched and bool(np.abs((first - second).mean(axis=(0, 1))).max() <= MOST_SHIFT)
+
+
+def _in_cells(colours: np.ndarray) -> np.ndarray:
+    """[H, W, 2] to a few means."""
+    planes = (Image.fromarray(plane.astype(np.float32)) for plane in colours.transpose(2, 0, 1))
+    return np.dstack([np.asarray(plane.resize((4, 4), Image.Resampling.BOX)) for plane in planes])
 
 
 def _smoothed(values: np.ndarray) -> np.ndarray:

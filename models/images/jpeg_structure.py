@@ -3,13 +3,14 @@
 import io
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
-from PIL import Image, ImageChops
+from PIL import ExifTags, Image, ImageChops
 
 _END = b"\xff\xd9"
 _MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")  # and not a stuffed byte, a restart or padding
 _START_OF_SCAN, _BASELINE, _EXTENDED, _PROGRESSIVE = 0xDA, 0xC0, 0xC1, 0xC2
-_HUFFMAN_TABLES, _ADOBE = 0xC4, 0xEE
+_HUFFMAN_TABLES, _JFIF, _EXIF, _PROFILE, _ADOBE = 0xC4, 0xE0, 0xE1, 0xE2, 0xEE
 _PLAIN_SAMPLING = b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11"  # 4:4:4, 4:2:2 and 4:2:0
 MOST_LOST_ROWS, MOST_LOST_SHARE = 32, 0.02  # these add up: two rows of blocks, and a share of the height
 
@@ -25,6 +26,26 @@ def plain_part(data: bytes) -> bytes:
             return data[:start] if is_plain and kind == _END[1] else b""
         headers[kind] = segment
     return b""
+
+
+def without_tags(data: bytes, orientation: int) -> bytes:
+    """The same pixels and colour profile. Of all that a JPEG can hold besides, it has only this orientation."""
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
+    kept = [b"\xff\xd8", _segment(_EXIF, exif.tobytes()) if orientation > 1 else b""]
+    for (kind, segment, start), (*_, following) in pairwise([*_segments(data), (0, b"", len(data) + 2)]):
+        if kind == _END[1]:
+            break
+        if kind == _JFIF and segment.startswith(b"JFIF\0"):
+            kept.insert(1, _segment(kind, segment[:12] + bytes(2)))  # less its thumbnail
+        elif kind == _START_OF_SCAN:
+            kept.append(data[start - 2 : following - 2])
+        elif kind < _JFIF or segment.startswith((b"ICC_PROFILE\0", b"Adobe")) and kind in (_PROFILE, _ADOBE):
+            kept.append(_segment(kind, segment))
+    return b"".join(kept) + _END
+
+
+def _segment(kind: int, content: bytes) -> bytes:
+    return bytes([0xFF, kind]) + (len(content) + 2).to_bytes(2) + content
 
 
 def with_its_end(data: bytes) -> bytes | None:

@@ -1,11 +1,13 @@
 """JPEG XL. Its decoder cannot be asked for a size alone, and the size must be known before any memory is taken."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
+import numpy as np
 from PIL import Image
 
 from facereduce.models.core.errors import BadPhoto
-from facereduce.models.images.exif import time_taken
+from facereduce.models.images.tags import Tags, xmp_within
 
 _CODESTREAM, _CONTAINER = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
 _RATIOS = {1: (1, 1), 2: (12, 10), 3: (4, 3), 4: (3, 2), 5: (16, 9), 6: (5, 4), 7: (2, 1)}
@@ -16,29 +18,38 @@ class JpegXlPhoto:
         self._data = data
         self.size, self.orientation = _header_of(_codestream(data))
 
-    @property
-    def taken(self) -> str | None:
-        """From an EXIF box, unless that is compressed."""
+    def tags(self) -> Tags:
+        """Those in boxes that are not compressed."""
+        exif = Image.Exif()
         with suppress(Exception):  # broken EXIF data does not spoil the picture
             box = self._data.index(b"Exif", 0, 1 << 16) + 8
-            (exif := Image.Exif()).load(self._data[box + int.from_bytes(self._data[box - 4 : box]) :][: 1 << 16])
-            return time_taken(exif)
-        return None
+            exif.load(self._data[box + int.from_bytes(self._data[box - 4 : box]) :][: 1 << 16])
+        return Tags(exif, xmp_within(self._data))
 
     @classmethod
     def of(cls, data: bytes) -> "JpegXlPhoto | None":
         return cls(data) if data.startswith((_CODESTREAM, _CONTAINER)) else None
 
+    def later_frames(self) -> Iterator[Image.Image]:
+        from imagecodecs import jpegxl_decode
+
+        frames = jpegxl_decode(self._data, numthreads=1)
+        is_animation = frames.ndim > 2 and sorted(frames.shape[1:3]) == sorted(self.size) != sorted(frames.shape[:2])
+        return map(_in_8_bits, frames[1:] if is_animation or frames.ndim == 4 else ())
+
     def decode(self) -> Image.Image:
         """Upright, and the first frame of an animation."""
         from imagecodecs import jpegxl_decode
 
-        pixels = jpegxl_decode(self._data, index=0, numthreads=1)
-        if pixels.dtype.kind == "f":
-            pixels = (pixels.clip(0, 1) * 255 + 0.5).astype("uint8")
-        elif pixels.itemsize == 2:  # of which a sensor may fill only 10, 12 or 14 bits
-            pixels = (pixels >> max(0, int(pixels.max()).bit_length() - 8)).astype("uint8")
-        return Image.fromarray(pixels)
+        return _in_8_bits(jpegxl_decode(self._data, index=0, numthreads=1))
+
+
+def _in_8_bits(pixels: np.ndarray) -> Image.Image:
+    if pixels.dtype.kind == "f":
+        pixels = (pixels.clip(0, 1) * 255 + 0.5).astype("uint8")
+    elif pixels.itemsize == 2:  # of which a sensor may fill only 10, 12 or 14 bits
+        pixels = (pixels >> max(0, int(pixels.max()).bit_length() - 8)).astype("uint8")
+    return Image.fromarray(pixels)
 
 
 def _codestream(data: bytes) -> bytes:

@@ -1,30 +1,73 @@
-"""The faces that one look with a detector misses: those that fill the frame, and those that lie on their side."""
+"""The faces that one look with a detector misses: those that fill the frame, lie on their side, or are dark."""
+
+from collections.abc import Iterable, Iterator
+from math import pi, sqrt
 
 import numpy as np
+import torch
 
 from facereduce.models.compute.frames import Frames
 from facereduce.models.compute.protocols import Detect, Detector
 from facereduce.models.core import crop_geometry
-from facereduce.models.core.boxes import best_of_views
+from facereduce.models.core.boxes import best_of_views, suppress
 from facereduce.models.core.detections import Detections
 
 CLOSE_UP_SIDE = 96  # pixels, of a whole photo and its border
 BORDER = 1.5  # the side with the border, over the photo's longer side
 LONGEST_CLOSE_UP = 1.8  # one side of the photo over the other
+DARK, SHADOW_GAIN = 120, 4.0  # of 255, for nearly all of a photo; what brings a face out of shadow
+FULL_DETAIL_SIDE = 2000  # pixels. Past it, a tilted view has no more of them than its photo.
+ODD_SCORE, USUAL_VIEWS_LEAD = 0.6, 0.1
 
 
 def find_faces(
     detector: Detector, detect: Detect, frames: Frames, min_faces: np.ndarray, turned: bool, everywhere: bool
 ) -> Detections:
     views = [detect(frames, min_faces, everywhere)]
-    for quarter_turns in (1, 2, 3) if turned else ():
-        found = detect(frames.turned(quarter_turns), min_faces, everywhere)
-        found = found.moved(_turning_back(frames.sizes, quarter_turns))
+    for found in _in_turns(detect, frames, min_faces, (1, 2, 3) if turned else (), everywhere):
         views.append(found.take(found.scores >= detector.likely_score))
     # A detector also takes an upside-down face for an upright one, but with less confidence.
     found = best_of_views(views, [view.scores for view in views])
     close_ups = _close_ups(detect, frames, min_faces, np.setdiff1d(np.arange(len(min_faces)), found.photo))
     return Detections.joined([found, close_ups.take(close_ups.scores >= detector.likely_score)])
+
+
+def levelled(frames: Frames) -> Frames:
+    """Photos that are dark all over, made as bright as others."""
+    whole = crop_geometry.of_boxes(np.hstack([0 * frames.sizes, frames.sizes]))
+    small = frames.cut(np.arange(len(whole)), whole, 64).cpu().numpy()  # [photos, 64, 64, 3]
+    brightest = np.quantile(small.max(axis=3), 0.99, axis=(1, 2)).clip(min=1)
+    return frames.brightened(np.where(brightest < DARK, 240 / brightest, 1)) if (brightest < DARK).any() else frames
+
+
+def with_odd_faces(found: Detections, detect: Detect, frames: Frames, min_faces: np.ndarray) -> Detections:
+    """Also those that lie in shadow, or between two quarter turns."""
+    views = [detect(frames.brightened(np.full(len(min_faces), SHADOW_GAIN)), min_faces, True)]
+    for photo, (size, least) in enumerate(zip(frames.sizes, min_faces, strict=True)):
+        reach = size.sum() / sqrt(8)  # half the side of a square that holds the tilted photo
+        side = round(min(2 * reach, max(FULL_DETAIL_SIDE, sqrt(size.prod()))))
+        square = crop_geometry.of_boxes(np.hstack([size / 2 - reach, size / 2 + reach])[None])
+        window = crop_geometry.rotated(square, np.array([pi / 4]))
+        tilted = frames.of_crops(frames.cut(np.array([photo]), window, side))
+        for view in _in_turns(detect, tilted, np.array([least]), range(4), everywhere=True):
+            views.append(view.moved(window / [side, side, 1]).renumbered(np.array([photo])))
+    odd = Detections.joined([view.take(view.scores >= ODD_SCORE) for view in views])
+    return _with_uncovered(found, odd)
+
+
+def _with_uncovered(found: Detections, odd: Detections) -> Detections:
+    """No find is lost by these views: the best of them for each face is added, unless that face is known better."""
+    boxes, scores, photo = map(torch.from_numpy, (odd.boxes, odd.scores, odd.photo))
+    odd = odd.take(suppress(boxes, scores, photo, 0.3).numpy())
+    return best_of_views([found, odd], [found.scores + USUAL_VIEWS_LEAD, odd.scores])
+
+
+def _in_turns(
+    detect: Detect, frames: Frames, min_faces: np.ndarray, turns: Iterable[int], everywhere: bool
+) -> Iterator[Detections]:
+    for quarter_turns in turns:
+        found = detect(frames.turned(quarter_turns) if quarter_turns else frames, min_faces, everywhere)
+        yield found.moved(_turning_back(frames.sizes, quarter_turns))
 
 
 def _turning_back(sizes: np.ndarray, quarter_turns: int) -> np.ndarray:

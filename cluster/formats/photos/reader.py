@@ -1,6 +1,6 @@
 """Photos from folders, SequenceFiles, tars, zips and Parquet."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
@@ -8,9 +8,10 @@ from facereduce.cluster.core.errors import BadRecord
 from facereduce.cluster.formats import containers
 from facereduce.cluster.formats.archives import Member, members_of
 from facereduce.cluster.formats.containers import Kind
-from facereduce.cluster.formats.format import HEAD_BYTES, WITH_IDS, Format, InputFile, Piece, batched
+from facereduce.cluster.formats.format import HEAD_BYTES, WITH_IDS, Format, InputFile, Piece, Sidecar, batched
 from facereduce.cluster.formats.hadoop.sequencefile import MAX_BYTES, SHARD_NAME
 from facereduce.cluster.formats.links import once_each
+from facereduce.cluster.formats.photos import sidecars
 from facereduce.cluster.formats.photos.kinds import TOO_LARGE, is_clutter, is_photo
 from facereduce.cluster.formats.photos.parquet import table_cuts, table_photos
 from facereduce.cluster.formats.photos.shards import shard_photos, shard_unwrapper
@@ -33,6 +34,12 @@ class Photos(Format):
 
     def choose(self, files: list[InputFile]) -> list[InputFile]:
         return once_each(files)
+
+    def with_sidecars(self, files: list[InputFile]) -> list[InputFile]:
+        return sidecars.with_sidecars(files)
+
+    def sidecar_reader(self, file: InputFile) -> Callable[[str], list[Sidecar]]:
+        return sidecars.sidecar_reader(file)
 
     def cuts(self, piece: Piece, wanted: list[int]) -> list[int]:
         try:

@@ -17,6 +17,9 @@ class Frames(Protocol):
     def turned(self, quarter_turns: int) -> "Frames":
         """Anticlockwise."""
 
+    def brightened(self, gains: np.ndarray) -> "Frames":
+        """Each photo's levels times its gain, up to white."""
+
     def cut(self, photos: np.ndarray, windows: np.ndarray, side: int) -> "Tensor":
         """Square crops, as uint8 [N, side, side, 3]. What lies outside a photo is black.
 

@@ -66,6 +66,13 @@ class DeviceFrames:
                 x, y = y, height - 1 - x
         return self._holding(self.pixels[start + y * width + x], sizes)
 
+    def brightened(self, gains: np.ndarray) -> "DeviceFrames":
+        pictures = self.pixels[:-SPARE_PIXELS].split(self.sizes.prod(axis=1).tolist())
+        levels = [
+            (_bytes(each) * gain).clamp_(max=255).byte() for each, gain in zip(pictures, gains.tolist(), strict=True)
+        ]
+        return self._holding(torch.cat(levels).view(torch.int32), self.sizes)
+
     def cut(self, photos: np.ndarray, windows: np.ndarray, side: int) -> Tensor:
         crops = torch.empty((len(photos), side, side, 3), dtype=torch.uint8, device=self._device)
         each_across = samples_across(windows, side)

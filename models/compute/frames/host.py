@@ -29,6 +29,10 @@ class HostFrames:
     def turned(self, quarter_turns: int) -> "HostFrames":
         return HostFrames([image.rotate(90 * quarter_turns, expand=True) for image in self._images])
 
+    def brightened(self, gains: np.ndarray) -> "HostFrames":
+        tables = (np.arange(256) * gains[:, None]).clip(max=255).astype(int).tolist()
+        return HostFrames([image.point(table * 3) for image, table in zip(self._images, tables, strict=True)])
+
     def cut(self, photos: np.ndarray, windows: np.ndarray, side: int) -> Tensor:
         crops = np.empty((len(photos), side, side, 3), np.uint8)
         for number, (photo, window) in enumerate(zip(photos, windows, strict=True)):

@@ -9,9 +9,8 @@ from PIL import Image
 from torch import Tensor
 
 from facereduce.models.compute.devices import upload
-from facereduce.models.images.decode import SWAPS_SIDES
+from facereduce.models.images.orientation import FLIPPED_AXES, SWAPS_SIDES
 
-_FLIPPED_AXES = {2: [1], 3: [0, 1], 4: [0], 6: [1], 7: [0, 1], 8: [0]}  # by EXIF orientation, after any transposing
 BLOCK_BYTES = 256 << 20  # 67 megapixels
 
 
@@ -32,7 +31,7 @@ def uploaded(images: Sequence[Image.Image], device: torch.device) -> list[Tensor
 
 def upright(picture: Tensor, orientation: int) -> Tensor:
     picture = picture.T if orientation in SWAPS_SIDES else picture
-    return picture.flip(_FLIPPED_AXES[orientation]) if orientation in _FLIPPED_AXES else picture
+    return picture.flip(FLIPPED_AXES[orientation]) if orientation in FLIPPED_AXES else picture
 
 
 def _pixels_of(image: Image.Image) -> np.ndarray:

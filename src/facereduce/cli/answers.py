@@ -62,12 +62,19 @@ def crops(engine: Given, results: Results, output: Folder) -> None:
 
 @export.command()
 @runs_job
-def xmp(engine: Given, results: Results, output: Folder) -> None:
+def xmp(
+    engine: Given,
+    results: Results,
+    output: Folder,
+    short_names: Annotated[
+        bool, Option("--short-names", help="Write IMG.xmp, as Lightroom does, and not IMG.jpg.xmp.")
+    ] = False,
+) -> None:
     """Face regions and keywords, as DIR/<image_id>.xmp. DIR may be the photo folder."""
     from facereduce import run
     from facereduce.jobs.export.xmp import ExportXmp
 
-    run(ExportXmp(results), results, output, **engine)
+    run(ExportXmp(results, short_names), results, output, **engine)
 
 
 @app.command()

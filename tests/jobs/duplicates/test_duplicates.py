@@ -6,8 +6,8 @@ import numpy as np
 import pillow_heif
 import pytest
 from photo_files import JPEG, Sizes, dng, zip_of
-from PIL import Image, ImageDraw, ImageFont
-from support import HERE, cat, facereduce, write
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
+from support import HERE, SAMPLES, cat, facereduce, write
 
 from facereduce import Result, run
 from facereduce.jobs.duplicates.command import dedup_images
@@ -197,3 +197,56 @@ def test_the_first_releases_duplicates_still_serve_and_its_skipping_run_goes_on(
         facereduce(command, portraits, "-o", tmp_path / command, *skip, env=old)
         said = facereduce(command, portraits, "-o", tmp_path / command, *skip).stderr
         assert "3 records in" in said and "1 skipped as copies" in said and len(cat(tmp_path / command)) == 2
+
+
+def dropped(photos, near=True):
+    rows = list(dedup_images(photos, photos.parent / f"out-{near}", near=near, **HERE).rows())
+    assert sorted(row["group"] for row in rows if row["keep"]) == sorted({row["group"] for row in rows})
+    return {row["image_id"]: row["reason"].rpartition(", which ")[2] for row in rows if not row["keep"]}
+
+
+@pytest.fixture
+def hopper(tmp_path):
+    (tmp_path / "in").mkdir()
+    return Image.open(SAMPLES / "grace-hopper.jpg")
+
+
+def test_all_colours_and_frames_must_agree(hopper, tmp_path):
+    photos, other = tmp_path / "in", ImageOps.mirror(hopper)
+    hopper.save(photos / "a.png")
+    for factor in 0.85, 1.15:
+        ImageEnhance.Color(hopper).enhance(factor).save(photos / f"saturation {factor}.jpg")
+    Image.fromarray((np.asarray(hopper) + np.array([5, 0, -5])).clip(0, 255).astype("u1")).save(photos / "warm.jpg")
+    for name, second in ("one.tif", other), ("one again.webp", other), ("two.tif", ImageOps.flip(hopper)):
+        hopper.save(photos / name, save_all=True, append_images=[second], quality=90 if "webp" in name else None)
+    assert dropped(photos) == {"one again.webp": "has more bytes"}
+
+
+@pytest.mark.parametrize("near", [False, True])
+def test_a_file_with_a_sidecar_a_clip_or_a_raw_beside_it_stays(hopper, tmp_path, near):
+    photos = tmp_path / "in"
+    for folder in "bare", "clip", "pair", "pair again", "rated", "rated otherwise":
+        write(photos / folder / "1.jpg", (SAMPLES / "grace-hopper.jpg").read_bytes())
+    write(photos / "clip/1.MOV", "a clip")
+    write(photos / "rated/1.xmp", "five stars")
+    write(photos / "rated otherwise/1.jpg.xmp", "one star")
+    for folder in "pair", "pair again":
+        write(photos / folder / "1.dng", dng(hopper))
+    assert dropped(photos, near).keys() == {"bare/1.jpg", "pair/1.jpg", "pair/1.dng"}
+
+
+def test_the_date_and_the_upright_picture_are_never_lost(hopper, tmp_path):
+    photos, collins = tmp_path / "in", Image.open(SAMPLES / "eileen-collins.jpg")
+    (exif := Image.Exif()).get_ifd(0x8769)[0x9003] = "2015:06:01 10:00:00"
+    hopper.save(photos / "dated.jpg", quality=80, exif=exif)
+    hopper.save(photos / "heavier.jpg", quality=98)
+    hopper.resize((768, 900), Image.Resampling.LANCZOS).save(photos / "larger.jpg", quality=90)
+    collins.save(photos / "upright.jpg", quality=80)
+    faceless = collins.crop((0, 300, 500, 500))
+    for turns in 1, 2, 3:
+        collins.rotate(90 * turns, expand=True).save(photos / f"{turns} turns.jpg", quality=95)
+        faceless.rotate(90 * turns, expand=True).save(photos / f"faceless {turns}.png")
+    expected = {f"{turns} turns.jpg": "is upright" for turns in (1, 2, 3)}
+    assert dropped(photos) == expected | {"heavier.jpg": "has more pixels"}
+    (photos / "larger.jpg").unlink()
+    assert dropped(photos) == expected | {"heavier.jpg": "has the date"}

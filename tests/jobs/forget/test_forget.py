@@ -1,13 +1,15 @@
 """After `forget`, no byte of an output holds the person, and everyone else is as they were."""
 
 import io
+import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from support import HERE, cat, facereduce, names_in, write
+from support import HERE, cat, exiftool, facereduce, names_in, write
 
 from facereduce import FacereduceError, Result, run
 from facereduce.cluster.output import publishing
@@ -148,3 +150,70 @@ def test_the_gallerys_embeddings_go_when_the_output_starts_afresh(outputs):
     assert list(Path("faces").rglob("gallery.rows"))
     run(Pack(), "photos", "faces", overwrite=True, **HERE)
     assert not list(Path("faces").rglob("gallery.rows"))
+
+
+@pytest.mark.parametrize("enrolled", [["Jeb", "George"], ["George"]])
+def test_a_brother_is_kept(shared, models, tmp_path, monkeypatch, capsys, enrolled):
+    monkeypatch.chdir(tmp_path)
+    for path in (shared / "faults/photos/brothers").glob("*.jpg"):
+        person = path.name.partition("_")[0]
+        home = f"{'gallery' if person in enrolled else 'asked'}/{person}" if int(path.stem[-4:]) < 3 else "photos"
+        write(f"{home}/{path.name}", path.read_bytes())
+    run(Faces(keep_embeddings=True), "photos", "unnamed", **HERE)
+    run(Match("unnamed", "gallery", keep_embeddings=True), "unnamed", "named", **HERE)
+    before = {output: cat(output) for output in ("unnamed", "named")}
+    forget("gallery/Jeb" if "Jeb" in enrolled else "asked/Jeb", list(before), yes=True)
+    said = capsys.readouterr().out
+    assert "Removing Jeb from" in said and "of George" in said.partition("Kept:")[2]
+    for output, rows in before.items():
+        for earlier, row in zip(rows, cat(output), strict=True):
+            has_gone = row["faces"][0]["embedding"] is None
+            assert has_gone if row["image_id"].startswith("Jeb") else row["faces"][0] == earlier["faces"][0]
+
+
+def test_a_confirmed_face_is_kept_and_doubtful_ones_are_shown_apart(event, capsys):
+    write("gallery/corrections.csv", "image_id,x,y,name\nfo0.jpg,125,125,Her Twin\n")
+    run(Faces("gallery", keep_embeddings=True), "photos", "faces", **HERE)
+    forget("others/fourth", ["faces"], threshold=0.62)
+    sure, _, doubtful = capsys.readouterr().out.partition("Doubtful:")
+    assert sorted(re.findall(r"fo\d", sure + doubtful)) == ["fo1", "fo2", "fo3", "fo4"] and "(cosine 0." in doubtful
+    forget("others/fourth", ["faces"], yes=True)
+    assert [row["image_id"] for row in cat("faces") if row["faces"][0]["embedding"] is None] == [
+        f"fo{number}.jpg" for number in range(1, 5)
+    ]
+
+
+def test_it_is_known_under_another_name_and_after_an_edit_of_tags(event):
+    shutil.copy("photos/an0.jpg", "Annie.jpg")
+    forget("Annie.jpg", ["faces"], yes=True)
+    assert "Ann Lee" not in names_in("faces").values()
+    exiftool("-overwrite_original", "-Rating=5", Path("photos/an1.jpg").rename("photos/renamed.jpg"))
+    shutil.copy("photos/fo0.jpg", "photos/an2.jpg")
+    shutil.rmtree("gallery/Ann Lee")
+    rows = run(Faces("gallery", keep_embeddings=True), "photos", "faces", **HERE).rows()
+    gone = [row["image_id"] for row in rows if row["faces"][0]["embedding"] is None]
+    assert gone == ["an0.jpg", "an3.jpg", "an4.jpg", "renamed.jpg"]
+
+
+def test_only_crops_as_they_were_written_are_deleted_and_the_rest_is_listed(outputs, capsys):
+    edited, moved, *_ = sorted(Path("crops/Ann Lee").iterdir())
+    write(edited, edited.read_bytes() + b"retouched")
+    moved.rename("crops/Zoë/misfiled.jpg")
+    shutil.copy("photos/an0.jpg", "unsorted/group-0001/only copy.jpg")
+    write("gallery/corrections.csv", "image_id,x,y,name\nan0.jpg,125,125,Ann Lee\n")
+    exiftool("-o", "photos/old/gone.xmp", "-PersonInImage=Ann Lee", "-XMP:Description=Ann Lee at sea")
+    forget("gallery/Ann Lee", outputs, yes=True)
+    left = capsys.readouterr().out.partition("left to you")[2]
+    assert all(text in left for text in (edited.name, "only copy.jpg", "gone.xmp", "1 lines of"))
+    assert list(Path("crops/Ann Lee").iterdir()) == [edited] and not Path("crops/Zoë/misfiled.jpg").exists()
+    assert Path("unsorted/group-0001/only copy.jpg").exists()
+    assert Path("photos/old/gone.xmp").read_text().count("Ann Lee") == 1
+    write_report("faces", "report.html")
+    assert "Ann Lee" not in Path("report.html").read_text()
+
+
+def test_two_at_once_take_turns(event):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: facereduce("forget", f"gallery/{name}", "faces", "--yes"), ["Ann Lee", "Zoë"]))
+    run(Faces("gallery", keep_embeddings=True), "photos", "faces", overwrite=True, **HERE)
+    assert not {"Ann Lee", "Zoë"} & set(names_in("faces").values())

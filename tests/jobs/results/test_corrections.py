@@ -1,12 +1,14 @@
 """corrections.csv, `FaceFinder`, `find`, and searching by date and folder."""
 
 import io
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import HERE, SAMPLES, cat, facereduce, json_lines, names_in, write
+from support import HERE, SAMPLES, cat, exiftool, facereduce, json_lines, names_in, write
 
 from facereduce import FaceFinder, FacereduceError, run
 from facereduce.jobs.faces import Faces
@@ -14,7 +16,8 @@ from facereduce.jobs.faces.find import find
 from facereduce.jobs.faces.match import Match
 from facereduce.jobs.index.build import build_index
 from facereduce.jobs.index.search import Index
-from facereduce.jobs.results.corrections import Correction, Corrections
+from facereduce.jobs.results.corrections import Corrections
+from facereduce.jobs.results.corrections_file import Correction
 from facereduce.toolkit import Location
 
 LINES = "image_id,x,y,name\nan0.jpg,125,125,\nfo0.jpg,120,130,New Person\nfo1.jpg,120,130,ann lee\nfo2.jpg,1,1,Nobody\n"
@@ -65,7 +68,7 @@ CLEAN = 'image_id,x,y,name\né/a.jpg,10.5,20,"Lee, Zoë"\n=b.jpg,1,2,\n'
 def test_as_spreadsheets_save_it(tmp_path, saved):
     write(tmp_path / "corrections.csv", saved)
     expected = [Correction("é/a.jpg", 10.5, 20, "Lee, Zoë"), Correction("=b.jpg", 1, 2, None)]
-    assert Corrections.in_gallery(Location.parse(tmp_path)).lines == expected
+    assert Corrections(Location.parse(tmp_path)).lines == expected
 
 
 @pytest.mark.parametrize(
@@ -80,7 +83,7 @@ def test_as_spreadsheets_save_it(tmp_path, saved):
 def test_what_cannot_be_read_for_sure_is_refused(tmp_path, saved, cause):
     write(tmp_path / "corrections.csv", saved)
     with pytest.raises(FacereduceError, match=f"corrections.csv.*{cause}"):
-        Corrections.in_gallery(Location.parse(tmp_path))
+        Corrections(Location.parse(tmp_path))
 
 
 def test_the_finder_gives_the_jobs_own_results_for_any_form_of_image(event):
@@ -144,3 +147,54 @@ def test_search_by_date_folder_and_any_name(event):
     for middle in quoted:
         assert ids(f'name:"Bo {middle} O\'Neil"') == bo
         assert len(ids(f'(name:"Bo {middle} O\'Neil" OR name:"Ann Lee") NOT date:2023')) == 10
+
+
+def named_new(output="faces", photos="photos"):
+    run(Faces("gallery", keep_embeddings=True), photos, output, **HERE)
+    return sorted(id for id, name in names_in(output).items() if name == "New Person")
+
+
+NEW = "image_id,x,y,name\n2019/a.jpg,120,130,New Person\n2019/b.jpg,120,130,new person\n"
+
+
+@pytest.fixture
+def corrected(event):
+    Path("photos/2019").mkdir()
+    for old, new in ("fo0", "a"), ("fo1", "b"):
+        Path(f"photos/{old}.jpg").rename(f"photos/2019/{new}.jpg")
+    rerun()
+    write("gallery/corrections.csv", NEW)
+
+
+@pytest.mark.parametrize("output", ["faces", "fresh"])
+def test_a_correction_follows_its_photo_and_never_reaches_another(corrected, output, capsys):
+    assert named_new() == ["2019/a.jpg", "2019/b.jpg"]
+    assert named_new("subfolder", "photos/2019") == ["a.jpg", "b.jpg"]
+    Path("photos/2019/a.jpg").rename("photos/renamed.jpg")
+    Path("photos/fi0.jpg").rename("photos/2019/a.jpg")
+    exiftool("-overwrite_original", "-Rating=5", "photos/renamed.jpg", "photos/2019/b.jpg")
+    assert named_new(output) == ["2019/b.jpg", "renamed.jpg"]
+    assert [face.name for face in FaceFinder("gallery")("photos/2019/a.jpg")][0] is None
+    Path("photos/fi1.jpg").rename("photos/2019/b.jpg")
+    assert named_new(output) == ["renamed.jpg"] and "the picture that was 2019/b.jpg" in capsys.readouterr().err
+    write("gallery/corrections.csv", NEW.replace("b.jpg,120", "b.jpg,121"))
+    assert named_new(output) == ["2019/b.jpg", "renamed.jpg"]
+
+
+def test_a_line_that_no_run_has_seen_is_about_the_result_that_it_was_written_from(corrected):
+    Path("photos/2019/a.jpg").rename("photos/renamed.jpg")
+    write("photos/2019/b.jpg", Path("photos/fi1.jpg").read_bytes())
+    os.utime("gallery/corrections.csv", (0, 0))
+    assert named_new() == ["renamed.jpg"]
+
+
+def test_a_new_line_is_placed_from_another_root_unless_that_is_ambiguous(corrected, capsys):
+    assert named_new("below", "photos/2019") == ["a.jpg", "b.jpg"]
+    write("gallery/corrections.csv", "image_id,x,y,name\na.jpg,120,130,New Person\nb.jpg,120,130,New Person\n")
+    write("photos/2020/a.jpg", Path("photos/fi0.jpg").read_bytes())
+    assert named_new("above") == ["2019/b.jpg"] and "several photos are called a.jpg" in capsys.readouterr().err
+
+
+def test_folders_that_differ_in_letter_case_are_one_person(event):
+    shutil.copytree("gallery/Zoë", "gallery/ZOË")
+    assert list(names_in(rerun().location).values()).count("ZOË") == 5

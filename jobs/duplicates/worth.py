@@ -1,0 +1,47 @@
+"""What a photo's file holds besides its picture, and which way up that lies."""
+
+import io
+
+import numpy as np
+
+from facereduce.models.detectors.mtcnn import Mtcnn
+from facereduce.models.images import faithful
+from facereduce.models.images.decode import Photo
+from facereduce.models.images.regions import regions_in
+from facereduce.models.images.xmp import Xmp, texts
+from facereduce.models.pipeline.catalogue import Models
+from facereduce.toolkit import photo_digest
+
+SEEN_AT = 640  # pixels, for telling which way is up
+OWNERS_TAGS = "dc:subject", "dc:title", "dc:description", "xmp:Rating"
+
+
+def holdings(content: bytes) -> list[str]:
+    """Each is a kind, and then what tells it from another of that kind."""
+    tags = (photo := Photo(content)).read_tags()
+    packet, held = Xmp.or_empty(tags.xmp), [f"the date: {photo.taken}"] * bool(photo.taken)
+    words = [*tags.keywords(), *(word for name in OWNERS_TAGS for word in texts(packet.root, name))]
+    words += [region.name for region in regions_in(packet) if region.name]
+    held += [f"its owner's tags: {photo_digest(word.encode())}" for word in words if word != "0"]
+    held += ["a clip: inside"] * (
+        photo.is_jpeg and any(mark in content for mark in (b"ftypmp4", b"ftypisom", b"ftypqt"))
+    )
+    held += ["transparency"] * bool(photo.without_alpha())
+    return held + ["more than 8 bits"] * (
+        photo.format in ("PNG", "TIFF", "JXL", "JPEG2000") and faithful.is_deep(photo)
+    )
+
+
+def turns_to_upright(content: bytes) -> int | None:
+    """Against the clock, by its faces. None if it has none that tell."""
+    from facereduce.models.pipeline.pipeline import Search, load_pipeline
+
+    image, _ = (photo := Photo(content)).decode(max(photo.size) / SEEN_AT)
+    image.thumbnail((SEEN_AT, SEEN_AT))
+    image.save(small := io.BytesIO(), "PPM")
+    found = load_pipeline(Models(Mtcnn()), "cpu")([small.getvalue()], Search(turned=True)).found
+    if not len((found := found.take(found.scores >= Mtcnn.likely_score)).photo):
+        return None
+    across, down = (found.landmarks[:, 3:].mean(axis=1) - found.landmarks[:, :2].mean(axis=1)).T  # eyes to mouth
+    turns = np.round(np.arctan2(-across, down) / (np.pi / 2)).astype(int) % 4
+    return int(np.bincount(turns, found.sizes.prod(axis=1)).argmax())

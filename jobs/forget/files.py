@@ -1,0 +1,96 @@
+"""Forgetting in files that lie outside an output's records: sidecars, crops that were moved, and reports."""
+
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from facereduce import Photos
+from facereduce.jobs.export.crops import MARKER
+from facereduce.jobs.export.name_removal import remove_names
+from facereduce.jobs.forget.person import Person
+from facereduce.jobs.report.saving import is_untouched
+from facereduce.jobs.results.names import mentions
+from facereduce.models.images.xmp import MOST_BYTES, NotXmp, Xmp
+from facereduce.toolkit import InputFile, Location
+
+Checks = tuple[int, int | None]  # a file's size and CRC-32
+_CROP_OF_FORMAT_2 = re.compile(r"[^/]+/[1-5]\.jpg")
+
+
+class Removal(NamedTuple):
+    description: str
+    perform: Callable[[], None]
+
+
+Finding = Removal | str  # or what is left to the user
+
+
+def in_report(page: Location) -> Iterator[Finding]:
+    if not page.stat() or is_untouched(page):
+        yield Removal(f"{page}: the whole report, which `report` makes again", page.delete)
+    else:
+        yield f"{page}, which was edited, or is not a report"
+
+
+def in_sidecars(folder: Location, who: Person) -> Iterator[Finding]:
+    """All that are there, whatever became of their photos."""
+
+    def without_them(file: Location) -> tuple[bytes | None, str]:
+        """What it is to hold if that is new, and its text by then."""
+        try:
+            before = bytes(packet := Xmp(data := file.read(MOST_BYTES + 1)))
+        except NotXmp:
+            return None, data.decode(errors="replace")
+        remove_names(packet, who.has_name)
+        values = [value for each in packet.root.iter("{*}*") for value in (each.text, *each.attrib.values()) if value]
+        return None if bytes(packet) == before else bytes(packet), "\n".join(values)
+
+    def rewrite() -> None:
+        for file in theirs:
+            if data := without_them(file)[0]:
+                file.rewrite(data)
+
+    theirs = []
+    for entry in folder.files(lambda name: name.startswith(".") or name == "_facereduce"):
+        if entry.name.lower().endswith(".xmp"):
+            try:
+                data, text = without_them(file := folder / entry.name)
+            except OSError as error:
+                yield f"{folder / entry.name}, which cannot be read: {error.strerror}"
+                continue
+            theirs += [file] * bool(data)
+            if mentions(text, who.names, as_words=True):
+                yield f"{file}, which has the name outside its regions and keywords, as in a caption"
+    if theirs:
+        yield Removal(f"{folder}: their regions and keywords in {len(theirs):,} sidecars", rewrite)
+
+
+def in_crops(
+    folder: Location, who: Person, theirs: set[Checks], others: set[Checks], is_export: bool
+) -> Iterator[Finding]:
+    """A crop is known by its bytes, wherever in the folder it has been moved. Any other photo stays."""
+    sizes, marker = {size for size, _ in theirs | others}, (folder / MARKER).stat()
+    if not (theirs or marker or is_export):
+        return
+    files = [InputFile(folder, *entry) for entry in folder.files(Photos().skips) if not entry.problem]
+    checks = {file: (file.size, zlib.crc32(file.read())) for file in files if file.size in sizes and not file.linked}
+    doomed = [file for file in files if checks.get(file) in theirs]
+    unknown = [file for file in files if checks.get(file) not in theirs | others] if marker or is_export else []
+    alike = set(who.among(unknown)) if unknown else set()
+    for file in unknown:
+        # Format 2 kept no record of a group's crops. They have their numbers as names, and are older than the marker.
+        is_old_crop = (
+            marker and not is_export and _CROP_OF_FORMAT_2.fullmatch(file.name) and file.modified <= marker.modified
+        )
+        if file.id in alike and is_old_crop:
+            doomed.append(file)
+        elif file.id in alike or mentions(file.id, who.names, as_words=True):
+            yield f"{file.location}, which is not a crop as facereduce wrote it"
+
+    def delete() -> None:
+        for file in doomed:
+            file.location.delete()
+
+    if doomed or (marker and not is_export):
+        yield Removal(f"{folder}: {len(doomed):,} files of crops", delete)
