@@ -25,7 +25,7 @@ from facereduce.jobs.faces import Faces
 from facereduce.jobs.faces.scan import ScanFaces
 from facereduce.toolkit import ExtendedJob, Location
 
-KINDS = "faces", "dedup-images", "keyed", "files"
+KINDS = "faces", "dedup-images", "keyed", "files", "acting"
 STEPS = 8
 
 
@@ -181,6 +181,11 @@ def files_in(output):
 
 def check(folder, kind, seed):
     chance = random.Random(seed)
+    if kind == "acting":
+        import acting_sequences  # which uses this module
+
+        acting_sequences.check(folder, chance)
+        return
     archive = Archive(folder, kind, chance)
     output, scanned, scan = archive.output, [], ScanFaces.scan
     changes = [archive.add, archive.remove, archive.rename, archive.replace, archive.zip, archive.move]

@@ -54,6 +54,8 @@ def publish(
 
     def plan_deletion(file: OutputFile) -> None:
         if not (found := (target := workspace.home(file.name)).stat()):
+            if file.is_shared and not target.parent.names():  # its disk may be unmounted
+                now[file.name] = file
             return
         if file.is_shared or (file.name.startswith(JOBS_FILE) and not file.is_at(target, found)):
             now[file.name] = file

@@ -93,7 +93,7 @@ class Blur(ScanFaces):
     def search(self) -> "Search":
         from facereduce.models.pipeline.pipeline import Search
 
-        return Search(SMALLEST_FACE, True, None, self.naming.gallery, self.only, everywhere=True, in_any_state=True)
+        return Search(SMALLEST_FACE, True, None, self.naming.gallery, self.only, everywhere=True, dark_and_tilted=True)
 
     def scan(self, batch: pa.Table) -> tuple[pa.Table, dict[int, str]]:
         """A copy keeps the colours under a transparent part, so those are looked at too."""

@@ -13,6 +13,7 @@ from facereduce import BadRecord
 from facereduce.jobs.export.from_photos import ExportsNamedFaces, Row
 from facereduce.jobs.export.name_removal import remove_names
 from facereduce.jobs.export.sidecar import MARK, Sidecar
+from facereduce.jobs.results.fetch import is_out_of_reach
 from facereduce.jobs.results.names import whole_name
 from facereduce.jobs.results.provenance import skipped_copies
 from facereduce.models.images.decode import Photo
@@ -52,6 +53,8 @@ class ExportXmp(ExportsNamedFaces):
         """Also from the sidecars of its copies, which an export may have written before they were skipped."""
         names = {whole_name(face["name"]) for face in named.values()}
         own = [] if named else [(row["image_id"], row["source"])]
+        if own and is_out_of_reach(row["source"]):  # and so may its sidecar be
+            self.try_again_later()
         for photo in own + self.copies.get(row["image_id"], []):
             with suppress(BadRecord):
                 self.update_file(self._sidecar_of(*photo), _keeping(lambda name: whole_name(name) in names))

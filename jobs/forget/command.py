@@ -83,6 +83,11 @@ class _Plan:
                 found.append(f"{location}, in which nothing was found that can be edited")
             yield from found
         yield from in_records
+        for location, output in self._stored.items():
+            sidecars = (location / path for path, file in output.written_files().items() if file.is_shared)
+            for folder in sorted({each.parent for each in sidecars}, key=str):
+                if not folder.names():
+                    yield f"the sidecars in {folder}, which cannot be reached. Mount it, and run this again"
         for results in self._results:
             if count := sum(self._who.has_name(line.name) for line in results.corrections.lines):
                 yield f"{count:,} lines of {results.about['gallery']['folder']}/{FILE_NAME}, which reports leave out"

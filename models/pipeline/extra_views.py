@@ -15,9 +15,13 @@ from facereduce.models.core.detections import Detections
 CLOSE_UP_SIDE = 96  # pixels, of a whole photo and its border
 BORDER = 1.5  # the side with the border, over the photo's longer side
 LONGEST_CLOSE_UP = 1.8  # one side of the photo over the other
-DARK, SHADOW_GAIN = 120, 4.0  # of 255, for nearly all of a photo; what brings a face out of shadow
+DARK, BRIGHT = 120, 240  # of 255: what nearly all of a dark photo is under, and what that is raised to
 FULL_DETAIL_SIDE = 2000  # pixels. Past it, a tilted view has no more of them than its photo.
-ODD_SCORE, USUAL_VIEWS_LEAD = 0.6, 0.1
+# Least scores in the further views. A large false find would hide much, and a large face is seldom in doubt.
+TILTED_SCORE, LARGE_SCORE, LARGE_SIDE = 0.5, 0.75, 64
+UPRIGHT_LEAD = 0.1  # in score, since the usual views give better boxes
+# A second exposure's gain and least score: lighter for faces in shadow, and darker for a photo that was brightened.
+FOR_SHADOWS, FOR_DARK_PHOTOS = (4.0, 0.5), (0.5, 0.2)
 
 
 def find_faces(
@@ -32,34 +36,41 @@ def find_faces(
     return Detections.joined([found, close_ups.take(close_ups.scores >= detector.likely_score)])
 
 
-def levelled(frames: Frames) -> Frames:
-    """Photos that are dark all over, made as bright as others."""
+def levelled(frames: Frames) -> tuple[Frames, np.ndarray]:
+    """With the photos that are dark all over made as bright as others, and which those are."""
     whole = crop_geometry.of_boxes(np.hstack([0 * frames.sizes, frames.sizes]))
     small = frames.cut(np.arange(len(whole)), whole, 64).cpu().numpy()  # [photos, 64, 64, 3]
     brightest = np.quantile(small.max(axis=3), 0.99, axis=(1, 2)).clip(min=1)
-    return frames.brightened(np.where(brightest < DARK, 240 / brightest, 1)) if (brightest < DARK).any() else frames
+    is_dark = brightest < DARK
+    return frames.brightened(np.where(is_dark, BRIGHT / brightest, 1)) if is_dark.any() else frames, is_dark
 
 
-def with_odd_faces(found: Detections, detect: Detect, frames: Frames, min_faces: np.ndarray) -> Detections:
-    """Also those that lie in shadow, or between two quarter turns."""
-    views = [detect(frames.brightened(np.full(len(min_faces), SHADOW_GAIN)), min_faces, True)]
-    for photo, (size, least) in enumerate(zip(frames.sizes, min_faces, strict=True)):
-        reach = size.sum() / sqrt(8)  # half the side of a square that holds the tilted photo
-        side = round(min(2 * reach, max(FULL_DETAIL_SIDE, sqrt(size.prod()))))
-        square = crop_geometry.of_boxes(np.hstack([size / 2 - reach, size / 2 + reach])[None])
-        window = crop_geometry.rotated(square, np.array([pi / 4]))
-        tilted = frames.of_crops(frames.cut(np.array([photo]), window, side))
-        for view in _in_turns(detect, tilted, np.array([least]), range(4), everywhere=True):
-            views.append(view.moved(window / [side, side, 1]).renumbered(np.array([photo])))
-    odd = Detections.joined([view.take(view.scores >= ODD_SCORE) for view in views])
-    return _with_uncovered(found, odd)
+def with_dark_and_tilted(
+    found: Detections, detect: Detect, frames: Frames, min_faces: np.ndarray, was_dark: np.ndarray
+) -> Detections:
+    """Also the faces that show only in another exposure, or that lie between two quarter turns."""
+    gains, least_scores = np.where(was_dark[:, None], FOR_DARK_PHOTOS, FOR_SHADOWS).T
+    exposed = detect(frames.brightened(gains), min_faces, True)
+    views = [exposed.take(exposed.scores >= least_scores[exposed.photo])]
+    for photo, least in enumerate(min_faces):
+        views += [view.take(view.scores >= TILTED_SCORE) for view in _tilted(detect, frames, photo, least)]
+    more = Detections.joined(views)
+    more = more.take((more.sizes.max(axis=1) < LARGE_SIDE) | (more.scores >= LARGE_SCORE))
+    boxes, scores, photos = map(torch.from_numpy, (more.boxes, more.scores, more.photo))
+    more = more.take(suppress(boxes, scores, photos, 0.3).numpy())
+    return best_of_views([found, more], [found.scores + UPRIGHT_LEAD, more.scores])
 
 
-def _with_uncovered(found: Detections, odd: Detections) -> Detections:
-    """No find is lost by these views: the best of them for each face is added, unless that face is known better."""
-    boxes, scores, photo = map(torch.from_numpy, (odd.boxes, odd.scores, odd.photo))
-    odd = odd.take(suppress(boxes, scores, photo, 0.3).numpy())
-    return best_of_views([found, odd], [found.scores + USUAL_VIEWS_LEAD, odd.scores])
+def _tilted(detect: Detect, frames: Frames, photo: int, min_face: float) -> Iterator[Detections]:
+    """At 45°, and each quarter turn from there."""
+    size, alone = frames.sizes[photo], np.array([photo])
+    reach = size.sum() / sqrt(8)  # half the side of a square that holds the tilted photo
+    side = max(1, round(min(2 * reach, max(FULL_DETAIL_SIDE, sqrt(size.prod())))))
+    square = crop_geometry.of_boxes(np.hstack([size / 2 - reach, size / 2 + reach])[None])
+    window = crop_geometry.rotated(square, np.array([pi / 4]))
+    tilted = frames.of_crops(frames.cut(alone, window, side))
+    for view in _in_turns(detect, tilted, np.array([min_face]), range(4), everywhere=True):
+        yield view.moved(window / [side, side, 1]).renumbered(alone)
 
 
 def _in_turns(

@@ -18,7 +18,7 @@ from facereduce.models.images.decode import Photo
 from facereduce.models.people.gallery import Gallery
 from facereduce.models.pipeline.catalogue import Models
 from facereduce.models.pipeline.embed import Identifier, Identities
-from facereduce.models.pipeline.extra_views import find_faces, levelled, with_odd_faces
+from facereduce.models.pipeline.extra_views import find_faces, levelled, with_dark_and_tilted
 
 EMBEDDABLE = 100  # pixels. A JPEG that was reduced is decoded again in more detail if a face has fewer.
 CPU_PIXELS, CARD_PIXELS, LEAST_PIXELS = 4_000_000, 64_000_000, 50_000  # in a group
@@ -32,7 +32,7 @@ class Search(NamedTuple):
     gallery: Gallery | None = None
     check_all: bool = True  # for flaws; or else only the faces that the gallery would name
     everywhere: bool = False  # and not only where a smaller picture shows a hint of a face
-    in_any_state: bool = False  # also tilted and dark faces, at the price of more false finds
+    dark_and_tilted: bool = False  # those faces too, at the price of more false finds
 
 
 class Faces(NamedTuple):
@@ -123,13 +123,14 @@ class FacePipeline:
         with self.stopwatch("decode"):
             decoded = group.decoded()
         min_faces = group.min_faces / decoded.reductions
-        if search.in_any_state:
-            decoded = decoded._replace(frames=levelled(decoded.frames))
+        if search.dark_and_tilted:
+            frames, was_dark = levelled(decoded.frames)
+            decoded = decoded._replace(frames=frames)
         found = find_faces(
             self.models.detector, self.detect, decoded.frames, min_faces, search.turned, search.everywhere
         )
-        if search.in_any_state:
-            found = with_odd_faces(found, self.detect, decoded.frames, min_faces)
+        if search.dark_and_tilted:
+            found = with_dark_and_tilted(found, self.detect, decoded.frames, min_faces, was_dark)
         found, bad = found.scaled(decoded.reductions), decoded.errors
         if search.choose:
             found, refusals = _one_of_each(found, group.photos, search.choose)

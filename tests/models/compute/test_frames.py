@@ -27,6 +27,7 @@ def pictures(frames):
 def test_turns_and_quarters_have_pillows_pixels(backend, seed):
     ours, pillows, chosen = frames_of(noise(seed), backend), frames_of(noise(seed), COMPILED), np.array([4, 1, 2])
     pairs = [(ours.turned(turns), pillows.turned(turns)) for turns in range(4)]
+    pairs.append((ours.brightened(gains := np.array([1, 0.5, 4, 1.25, 16])), pillows.brightened(gains)))
     for frames, expected in [*pairs, (ours.quartered(chosen), pillows.quartered(chosen))]:
         for number, picture in enumerate(pictures(frames)):
             assert np.array_equal(picture, expected.array(number))
