@@ -21,7 +21,7 @@ test: $(VENV)/.installed-test
 # Every command, on the lowest versions that pyproject.toml allows, but for torch, whose builds take gigabytes.
 test-floors: $(VENV)/.installed-test
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --only-binary :all: --target $(VENV)/floors \
-		$$(sed -nE '/^dependencies/,/^]/ s/^ *"([a-z0-9-]+)>=([0-9.]+)".*/\1==\2.*/p' pyproject.toml | grep -v '^torch')
+		$$(sed -nE '/^dependencies/,/^]/ s/^ *"([a-z0-9-]+)>=([0-9.]+)".*/\1==\2.*/p' pyproject.toml | grep -v '^torch=')
 	PYTHONPATH=$(abspath $(VENV))/floors $(BIN)/python -m pytest tests/test_paths.py
 
 lint: $(VENV)/.installed-lint

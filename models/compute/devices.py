@@ -41,14 +41,10 @@ def open_backend(name: str) -> Backend:
     return Backend(device, compiled=device.type == "cpu", triton=_runs_triton(device))
 
 
-def nvidia_capability(device: torch.device) -> tuple[int, int]:
-    """(0, 0) for any other device. To torch, AMD's cards are `cuda` too."""
-    return torch.cuda.get_device_capability(device) if device.type == "cuda" and torch.version.cuda else (0, 0)
-
-
 @cache
 def _runs_triton(device: torch.device) -> bool:
-    if nvidia_capability(device) < (8, 0):  # the oldest that Triton supports
+    is_nvidia = device.type == "cuda" and torch.version.cuda  # to torch, AMD's cards are `cuda` too
+    if not is_nvidia or torch.cuda.get_device_capability(device) < (8, 0):  # the oldest that Triton supports
         return False
     try:
         import triton

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from facereduce.models.core.errors import BadPhoto
 from facereduce.models.images.camera_raw import RawPhoto
-from facereduce.models.images.jpeg_structure import plain_part, with_its_end
+from facereduce.models.images.jpeg_structure import with_its_end
 from facereduce.models.images.jpeg_xl import JpegXlPhoto
 from facereduce.models.images.orientation import SWAPS_SIDES, UPRIGHT, between, split_orientation, upright_image
 from facereduce.models.images.tags import Tags
@@ -87,13 +87,6 @@ class Photo:
         stored_size, orientation = image.size if factor == 1 else (width, height), self._take_tags(image)
         self.size = stored_size[::-1] if orientation in SWAPS_SIDES else stored_size
         return as_rgb(image), factor, orientation
-
-    def plain_jpeg(self) -> bytes:
-        """The file if any decoder can read it, or else nothing. `size` and the tags are then as after `decode`."""
-        if data := plain_part(self.data) if self.is_jpeg and not self._by_sidecar else b"":
-            image = self._unused or self.open()
-            self.size = image.size[::-1] if self._take_tags(image) in SWAPS_SIDES else image.size
-        return data
 
     def read_tags(self) -> Tags:
         tags = self._read_own_tags()

@@ -1,4 +1,4 @@
-"""What a JPEG's markers tell: whether it is whole, and whether it is of the plain kind that any decoder reads."""
+"""Changes to a JPEG that leave its compressed picture as it is: taking its tags away, and giving it its end."""
 
 import io
 import re
@@ -10,22 +10,8 @@ from PIL import ExifTags, Image, ImageChops
 _END = b"\xff\xd9"
 _MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")  # and not a stuffed byte, a restart or padding
 _START_OF_SCAN, _BASELINE, _EXTENDED, _PROGRESSIVE = 0xDA, 0xC0, 0xC1, 0xC2
-_HUFFMAN_TABLES, _JFIF, _EXIF, _PROFILE, _ADOBE = 0xC4, 0xE0, 0xE1, 0xE2, 0xEE
-_PLAIN_SAMPLING = b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11"  # 4:4:4, 4:2:2 and 4:2:0
+_JFIF, _EXIF, _PROFILE, _ADOBE = 0xE0, 0xE1, 0xE2, 0xEE
 MOST_LOST_ROWS, MOST_LOST_SHARE = 32, 0.02  # these add up: two rows of blocks, and a share of the height
-
-
-def plain_part(data: bytes) -> bytes:
-    """The file up to its end marker, if it is baseline YCbCr in one scan, as cameras write it. Or else nothing."""
-    headers: dict[int, bytes] = {}
-    for kind, segment, start in _segments(data):
-        if _START_OF_SCAN in headers:
-            frame = headers.get(_BASELINE, b"")
-            is_ycbcr = frame[6::3] == b"\1\2\3" and headers.get(_ADOBE, b"\1").endswith(b"\1")
-            is_plain = is_ycbcr and frame[7::3] in _PLAIN_SAMPLING and _HUFFMAN_TABLES in headers
-            return data[:start] if is_plain and kind == _END[1] else b""
-        headers[kind] = segment
-    return b""
 
 
 def without_tags(data: bytes, orientation: int) -> bytes:

@@ -26,7 +26,8 @@ class TritonFrames(DeviceFrames):
         crops = torch.empty((len(photos), side, side, 3), dtype=torch.uint8, device=self._device)
         table = np.column_stack([self._starts[photos], self.sizes[photos], samples_across(windows, side)])
         tables = upload(table.astype(np.int32), self._device), upload(windows.astype(np.float32), self._device)
-        _cut[len(photos), triton.cdiv(side * side, PIXELS.value)](self.pixels, *tables, crops, side)
+        grid = (len(photos) * triton.cdiv(side * side, PIXELS.value),)  # a second axis would end at 65,535
+        _cut[grid](self.pixels, *tables, crops, side)
         return crops
 
 
@@ -48,10 +49,11 @@ def _quarter(source: tl.tensor, table: tl.tensor, target: tl.tensor) -> None:
 
 @triton.jit(do_not_specialize=["side"])
 def _cut(source: tl.tensor, table: tl.tensor, windows: tl.tensor, crops: tl.tensor, side: tl.tensor) -> None:
-    number = tl.program_id(0)
+    programs = tl.cdiv(side * side, PIXELS)  # for each crop
+    number = tl.program_id(0) // programs
     row, window = table + 4 * number, windows + 6 * number
     start, width, height, across = tl.load(row), tl.load(row + 1), tl.load(row + 2), tl.load(row + 3)
-    place = tl.program_id(1) * PIXELS + tl.arange(0, PIXELS)[:, None]
+    place = tl.program_id(0) % programs * PIXELS + tl.arange(0, PIXELS)[:, None]
     colour = tl.arange(0, 4)[None, :]
     total, sample = tl.zeros([PIXELS, 4], tl.float32), 0
     while sample < across * across:
