@@ -54,7 +54,7 @@ def publish(
 
     def plan_deletion(file: OutputFile) -> None:
         if not (found := (target := workspace.home(file.name)).stat()):
-            if file.is_shared and not target.parent.names():  # its disk may be unmounted
+            if file.is_shared and target.parent.seems_unmounted():
                 now[file.name] = file
             return
         if file.is_shared or (file.name.startswith(JOBS_FILE) and not file.is_at(target, found)):
@@ -78,7 +78,7 @@ def carry_out_intent(workspace: Workspace) -> None:
     if not (intent := read_record(workspace.intent)):
         return
     # A folder of files has its own `_SUCCESS`, beside that of its rows.
-    markers = [workspace.success, *filter(None, [workspace.files_folder and workspace.aside.parent / "_SUCCESS"])]
+    markers = [workspace.success, *filter(None, [workspace.files_folder and workspace.files_success])]
     if intent["moves"] or intent["deletions"] or not intent["success"]:
         for marker in markers:
             marker.delete()

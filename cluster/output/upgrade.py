@@ -64,7 +64,7 @@ def move_records(inside: Workspace, beside: Workspace) -> None:
     for name in sorted((entry.name for entry in inside.folder.files()), key=lambda name: name.endswith("/run.json")):
         (beside.folder / name).parent.make_folder()
         move_across_disks(inside.folder / name, beside.folder / name)
-    (inside.aside.parent / "_SUCCESS").delete()
+    inside.files_success.delete()
     with suppress(FileNotFoundError):  # on a store it went with its last file
         inside.folder.parent.delete_folder()
 

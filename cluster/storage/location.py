@@ -128,11 +128,17 @@ class Location:
         )
         return [entry for entry in entries if not any(map(skip, entry.name.split("/")))]
 
-    def names(self) -> list[str]:
+    def names(self) -> Iterator[str]:
         """Of what lies right in this folder. On a disk that is far quicker than `files`."""
         if self.root:
-            return [info.base_name for info in self._listing(recursive=False)]
-        return os.listdir(self.path) if self.is_folder() else []
+            yield from (info.base_name for info in self._listing(recursive=False))
+        elif self.is_folder():
+            with os.scandir(self.path) as children:
+                yield from (child.name for child in children)
+
+    def seems_unmounted(self) -> bool:
+        """Whether the folder is gone, or holds nothing but what a file browser leaves."""
+        return all(name.startswith(".") or name in ("desktop.ini", "Thumbs.db", "@eaDir") for name in self.names())
 
     def open(self) -> BinaryIO:
         """A seekable stream."""

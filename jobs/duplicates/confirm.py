@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from facereduce import FacereduceError, Job, Photos, Records, Result, run
+from facereduce.jobs.duplicates.extras import extras_in, turns_to_upright
 from facereduce.jobs.duplicates.link import components
-from facereduce.jobs.duplicates.worth import holdings, turns_to_upright
 from facereduce.models.images import detail_match, thumbnail_match
 from facereduce.models.images.orientation import contents_of
 from facereduce.toolkit import InputFile, Location, Output, Parquet, Sources, list_inputs, photo_digest, step_output
@@ -145,5 +145,5 @@ class CompareClosely(Job):
             with_copies = {best for digest, (best, _) in matched.items() if best != digest}
             for digest, (best, turns) in matched.items():
                 is_upright = (best_needs := upright.get(best)) is not None and (turns + best_needs) % 4 == 0
-                holds = holdings(bytes_of(digest)) if best in with_copies else []
+                holds = extras_in(bytes_of(digest)) if best in with_copies else []
                 yield digest, {"digest": best, "turns": turns, "is_upright": is_upright, "holds": holds}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from facereduce.jobs.results.sidecars import Beside
+from facereduce.jobs.results.sidecars import SidecarFacts
 from facereduce.toolkit import RAW_SUFFIX
 
 Row = dict[str, Any]
@@ -36,7 +36,7 @@ class Merits(NamedTuple):
     heic: bool
     pixels: int
     upright: bool
-    holdings: int
+    extras: int
     bytes: int
     loose: bool
     plain_name: bool
@@ -59,18 +59,18 @@ _REASONS = (
 
 def choose(rows: Sequence[Row]) -> list[tuple[int, str]]:
     """For each, the place of the one that is kept in its stead, or its own, and the reason."""
-    most_pixels, holdings = max(map(_pixels, rows)), list(map(_holdings, rows))
+    most_pixels, extras = max(map(_pixels, rows)), list(map(_extras, rows))
     merits = [_merits(row, most_pixels) for row in rows]
 
     def what_is_lost(place: int, kept: int) -> str | None:
-        if missing := holdings[place] - holdings[kept]:
+        if missing := extras[place] - extras[kept]:
             return _kind_of(missing)
         lies_alike = rows[place]["turns"] == rows[kept]["turns"]
         return None if lies_alike or rows[kept]["is_upright"] else "another way up"
 
     def advantage(kept: int, other: int) -> str:
         ahead = (why for why, own, its in zip(_REASONS, merits[kept], merits[other], strict=True) if own != its)
-        return next(ahead, "comes first by name").format(_kind_of(holdings[kept] - holdings[other]))
+        return next(ahead, "comes first by name").format(_kind_of(extras[kept] - extras[other]))
 
     copies: dict[int, list[int]] = {}  # of each that is kept, best first
     for place in sorted(range(len(rows)), key=merits.__getitem__, reverse=True):
@@ -110,8 +110,8 @@ def _without_suffix(source: str, id: str) -> str:
     return posixpath.splitext(source if is_loose else f"{source}/{id}")[0].lower()
 
 
-def _holdings(row: Row) -> set[str]:
-    beside, inside = Beside.of(row["sidecars"]), row["holds"] or []
+def _extras(row: Row) -> set[str]:
+    beside, inside = SidecarFacts.of(row["sidecars"]), row["holds"] or []
     own_date = next((each.partition(": ")[2] for each in inside if each.startswith("the date")), None)
     held = {each for each in inside if not each.startswith("the date")} | set(beside.companions)
     held |= {f"the date: {taken[:10]}"} if (taken := beside.taken(own_date)) else set()
@@ -119,8 +119,8 @@ def _holdings(row: Row) -> set[str]:
     return held | ({f"a place in a RAW+JPEG pair: {suffix}"} if row["is_paired"] else set())
 
 
-def _kind_of(holdings: set[str]) -> str:
-    return min(holdings, default="").partition(":")[0]
+def _kind_of(extras: set[str]) -> str:
+    return min(extras, default="").partition(":")[0]
 
 
 def _merits(row: Row, most_pixels: int) -> Merits:
@@ -136,7 +136,7 @@ def _merits(row: Row, most_pixels: int) -> Merits:
         heic=suffix in _HEIC_SUFFIXES and _pixels(row) >= ORIGINALS_SHARE * most_pixels,
         pixels=_pixels(row),
         upright=bool(row["is_upright"]),
-        holdings=len(_holdings(row)),
+        extras=len(_extras(row)),
         bytes=row["bytes"] or 0,
         loose=posixpath.basename(source) == name,
         plain_name=not _NAMED_AS_A_COPY.search(name),

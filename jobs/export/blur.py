@@ -72,9 +72,9 @@ class Blur(ScanFaces):
 
     def see_input(self, photos: Callable[[], Iterator[tuple[str, str, str]]]) -> None:
         (corrections := self.naming.corrections).place(photos)
-        for line in corrections.untied():
+        if line := corrections.first_lost():
             raise self._unplaced(line)
-        self.revision = self.naming.revision()
+        self.revision, self._consent = self.naming.revision(), self._current_consent()
 
     def prepare_scan(self, workers: Workers) -> None:
         super().prepare_scan(workers)
@@ -119,7 +119,7 @@ class Blur(ScanFaces):
         faces.columns["is_clear"] = pa.array(is_clear)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
-        faces, rows, consent = FlatFaces.of(batch), [], self._consent()
+        faces, rows = FlatFaces.of(batch), []
         is_clear, people = self._corrected(faces, batch)
         is_sure, boxes = faces.columns["score"].to_numpy() >= self.models.detector.likely_score, faces.boxes
         for row, photo in enumerate(batch.select(["key", "source", "digest"]).to_pylist()):
@@ -129,7 +129,7 @@ class Blur(ScanFaces):
             try:
                 if next(Photo(content).later_frames(), None):
                     raise BadPhoto("it has several pages or frames. Save each as a photo of its own")
-                note = note_on_copy(photo["source"], photo["digest"], clear, people[stays].tolist(), consent)
+                note = note_on_copy(photo["source"], photo["digest"], clear, people[stays].tolist(), self._consent)
                 self.write_file(*redacted(photo["key"], content, blurred, clear), note)
             except (BadPhoto, BadRecord) as error:
                 self.reject(photo["key"], str(error))
@@ -143,26 +143,28 @@ class Blur(ScanFaces):
         return pa.Table.from_pylist(rows, SCHEMA)
 
     def spare_files(self, files: WrittenFiles) -> dict[str, Spared]:
-        return spare_copies(files, self._consent())
+        return spare_copies(files, self._consent)
 
     def end_on_driver(self, rows: Iterator[pa.Table]) -> None:
         self.naming.corrections.remember(rows, self._state)
 
     def fingerprint_fields(self) -> dict[str, Any]:
         fields = fingerprint_of(self.models, turned=False) | self.naming.settings()
-        return fields | self.other_fields("for_gallery", "models", "device", "workers_per_gpu", "naming", "_state")
+        return fields | self.other_fields(
+            "for_gallery", "models", "device", "workers_per_gpu", "naming", "_state", "_consent"
+        )
 
     def describe_run(self) -> dict[str, Any]:
         return self.models.describe() | {"blurs": "only" if self.only else "all but" if self.naming.folder else "all"}
 
     def _corrected(self, faces: FlatFaces, batch: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """For each face, whether it stays clear, and the token of the person as whom it does."""
-        corrections, consent = self.naming.corrections, self._consent()
+        corrections, consent = self.naming.corrections, self._consent
         is_clear, people = (faces.columns[name].to_numpy(zero_copy_only=False) for name in ("is_clear", "person"))
         ids, matches = batch["key"].to_pylist(), corrections.matches(faces, batch)
         met = {(ids[faces.photo[face]], line) for line, face in matches}
-        for line in (line for id in ids for line in corrections.meant_for.get(id, ()) if (id, line) not in met):
-            raise self._unplaced(line)
+        if unmet := [line for id in ids for line in corrections.meant_for.get(id, ()) if (id, line) not in met]:
+            raise self._unplaced(unmet[0])
         for face, line in {face: line for line, face in matches}.items():
             people[face] = Consent.token(line.name)
             is_clear[face] = is_clear[face] and not line.name if self.only else people[face] in consent.people
@@ -171,12 +173,12 @@ class Blur(ScanFaces):
                 is_clear[(faces.photo == faces.photo[face]) & _inside_any(boxes, boxes[[face]])] = False
         return is_clear, people
 
-    def _consent(self) -> Consent:
+    def _current_consent(self) -> Consent:
         naming, corrections = self.naming, self.naming.corrections
         # With no photos, a gallery's people are those whom its corrections name, unless their photos were taken out.
         named = (line.name for line in corrections.lines if line.name and not corrections.has_left_gallery(line))
         people = () if self.only else naming.people or named
-        return Consent.of(people, f"{self.only} {naming.settings()} {corrections.lines}")
+        return Consent.of(people, f"{self.only} {naming.settings()}", corrections.names_by_digest())
 
     def _unplaced(self, line: Correction) -> FacereduceError:
         cause = self.naming.corrections.why_unmatched(line)

@@ -16,21 +16,23 @@ class Consent(NamedTuple):
     """Who may be seen."""
 
     people: frozenset[str | None]  # their tokens
-    version: str  # it changes with anything that may blur another face
+    version: str  # of the gallery and the options
+    corrections: dict[str | None, str]  # by photo, a digest of them
 
     @classmethod
-    def of(cls, names: Iterable[str], settings: str) -> "Consent":
-        return cls(frozenset(map(cls.token, names)), photo_digest(ascii(settings).encode())[:12])
+    def of(cls, names: Iterable[str], settings: str, corrected: dict[str | None, list[str | None]]) -> "Consent":
+        corrections = {digest: _short_digest(each) for digest, each in corrected.items()}
+        return cls(frozenset(map(cls.token, names)), _short_digest(settings), corrections)
 
     @staticmethod
     def token(name: str | None) -> str | None:
         """So that the run's records need hold no name."""
-        return name and photo_digest(whole_name(name).encode())[:12]
+        return name and _short_digest(whole_name(name))
 
 
 def note_on_copy(source: str, digest: str, clear: np.ndarray, people: list[str | None], consent: Consent) -> Note:
-    shown = {"clear": clear.round().tolist(), "people": people, "consent": consent.version} if len(clear) else {}
-    return {"source": source, "digest": digest} | shown
+    grounds = {"people": people, "consent": consent.version, "corrections": consent.corrections.get(digest)}
+    return {"source": source, "digest": digest} | ({"clear": clear.round().tolist()} | grounds if len(clear) else {})
 
 
 def spare_copies(files: WrittenFiles, consent: Consent) -> dict[str, Spared]:
@@ -38,7 +40,8 @@ def spare_copies(files: WrittenFiles, consent: Consent) -> dict[str, Spared]:
     spared, retouched = {}, {}
     for path, note in files.earlier.items():
         is_edited, now = path in files.edited, by_digest.get(note and note["digest"])
-        is_absent = note and path not in files.now and not now and is_out_of_reach(note["source"])
+        # Format 2 did not record where a copy's photo was.
+        is_absent = path not in files.now and not now and (not note or is_out_of_reach(note["source"]))
         if (is_edited or is_absent) and not _may_be_seen(note, now or files.now.get(path), consent):
             state = "it was retouched" if is_edited else OUT_OF_REACH
             spared[path] = Spared(f"{state}, and it may show someone who is now to be blurred", is_set_aside=True)
@@ -61,4 +64,9 @@ def _may_be_seen(earlier: Note | None, now: Note | None, consent: Consent) -> bo
     if now:
         gaps = np.abs(np.array(clear)[:, None] - np.reshape(now.get("clear", []), (-1, 4))).max(axis=2)
         return bool((gaps <= 2).any(axis=1).all())
-    return earlier["consent"] == consent.version or set(earlier["people"]) <= consent.people
+    is_corrected_anew = earlier["corrections"] != consent.corrections.get(earlier["digest"])
+    return not is_corrected_anew and (earlier["consent"] == consent.version or set(earlier["people"]) <= consent.people)
+
+
+def _short_digest(value: object) -> str:
+    return photo_digest(ascii(value).encode())[:12]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from facereduce.jobs.export.sidecar import last_level, remove_region
 from facereduce.models.images import xmp
-from facereduce.models.images.regions import regions_in
+from facereduce.models.images.regions import Region, regions_in
 from facereduce.models.images.xmp import Element, Xmp
 
 # The lists of keywords and of people, by their names in any program's namespace.
@@ -17,12 +17,12 @@ _CATEGORY = re.compile(r"<Category[^>]*>([^<]*)</Category>")  # ACDSee's and dig
 
 
 def remove_names(packet: Xmp, is_gone: Callable[[str], bool]) -> None:
-    """Their regions and keywords go. A caption that speaks of them stays."""
+    """Their regions and keywords go. A caption stays, and so does a keyword such as `Places|Jordan|Petra`."""
 
     def is_theirs(keyword: str) -> bool:
-        return any(map(is_gone, [keyword, last_level(keyword), *re.split(r"[|/\\]", keyword)]))
+        return any(map(is_gone, [keyword, last_level(keyword)]))
 
-    for region in [each for each in regions_in(packet) if is_gone(each.name)]:
+    for region in [each for each in regions_in(packet) if _are_all_gone(each, is_gone)]:
         remove_region(region)
     for element in list(packet.root.iter("{*}*")):
         for name, value in element.attrib.items():
@@ -36,6 +36,11 @@ def remove_names(packet: Xmp, is_gone: Callable[[str], bool]) -> None:
     tree = xmp.text(packet.root, "acdsee:categories")
     if (pruned := _CATEGORY.sub(lambda leaf: "" if is_gone(leaf[1]) else leaf[0], tree)) != tree:
         xmp.set_text(packet.root, "acdsee:categories", pruned)
+
+
+def _are_all_gone(region: Region, is_gone: Callable[[str], bool]) -> bool:
+    """One of IPTC's may be of several people."""
+    return bool(region.name) and all(map(is_gone, xmp.texts(region.item, region.name_field)))
 
 
 def _remove_from_list(element: Element, is_theirs: Callable[[str], bool]) -> None:

@@ -5,6 +5,7 @@ What an export adds is noted in the sidecar, so that the next one can take it ba
 
 import re
 from collections.abc import Callable, Sequence
+from math import inf
 
 from facereduce.jobs.results.names import whole_name
 from facereduce.models.images import xmp
@@ -15,8 +16,8 @@ from facereduce.models.images.xmp import Xmp
 
 MARK = "facereduce"
 _REGION_MARK = f"Named by {MARK}"
-_NOTES = f"{MARK}:Added"  # each is a list's name and a keyword, or a word for a region and its name
-_ADDED_REGION, _NAMED_REGION = "region", "name@"
+_NOTES = f"{MARK}:Added"  # each is a list's name and a keyword, or a region's centre and its name
+_REGION_NOTE = re.compile(r"region@(?P<x>-?\d+\.\d+),(?P<y>-?\d+\.\d+) (?P<name>.*)")
 _REGIONS = "mwg-rs:Regions"
 # Each list of keywords: its kind, and what parts the levels of a keyword in it.
 _KEYWORDS = {
@@ -27,7 +28,7 @@ _KEYWORDS = {
 _NOT_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 
 
-class Sidecar:
+class SidecarEditor:
     def __init__(self, held: bytes) -> None:
         """Raises `NotXmp`."""
         self.xmp, self._is_new = Xmp(held), not held.strip()
@@ -46,7 +47,7 @@ class Sidecar:
                 continue
             for region in (each for each in here if each.may_be_a_face and not each.name):
                 xmp.set_text(region.item, region.name_field, name)
-                self._note(_name_note(region))
+                self._note_name_of(region.item)
             if not any(region.name for region in here):
                 self._add_region(name, area)
             self._add_keywords(name)
@@ -56,16 +57,12 @@ class Sidecar:
 
     def take_back(self, is_still_true: Callable[[str], bool] = lambda name: False) -> None:
         notes = xmp.texts(self.xmp.root, _NOTES)
-        noted_names = {whole_name(last_level(note.partition(" ")[2])) for note in notes}
         for region in [each for each in regions_in(self.xmp) if not is_still_true(each.name)]:
-            # If the owner has since given our region another name, it is theirs.
-            is_as_written = (
-                not notes or f"{_ADDED_REGION} {region.name}" in notes or whole_name(region.name) in noted_names
-            )
-            if xmp.text(region.item, "mwg-rs:Description") == _REGION_MARK and is_as_written:
-                remove_region(region)
-            elif _name_note(region) in notes:
-                xmp.set_text(region.item, region.name_field, None)
+            if _has_our_name(region, notes):
+                if xmp.text(region.item, "mwg-rs:Description") == _REGION_MARK:
+                    remove_region(region)
+                else:
+                    xmp.set_text(region.item, region.name_field, None)
         for note in xmp.items(xmp.field(self.xmp.root, _NOTES)):
             listed, _, keyword = (note.text or "").partition(" ")
             if not is_still_true(last_level(keyword)):
@@ -117,7 +114,7 @@ class Sidecar:
         item = xmp.add_structure(xmp.list_in(regions, "mwg-rs:RegionList"), "rdf:li", fields)
         numbers = {f"stArea:{each}": f"{value:.6f}" for each, value in area._asdict().items()}
         xmp.add_structure(item, "mwg-rs:Area", numbers | {"stArea:unit": "normalized"})
-        self._note(f"{_ADDED_REGION} {name}")
+        self._note_name_of(item)
 
     def _add_dimensions(self, size: tuple[int, int]) -> None:
         """Without them, Immich takes no face from the regions."""
@@ -125,6 +122,12 @@ class Sidecar:
         if regions is not None and not xmp.has(regions, "mwg-rs:AppliedToDimensions"):
             fields = {"stDim:w": str(size[0]), "stDim:h": str(size[1]), "stDim:unit": "pixel"}
             xmp.add_structure(regions, "mwg-rs:AppliedToDimensions", fields)
+
+    def _note_name_of(self, item: xmp.Element) -> None:
+        """By the region's own numbers, whatever picture they are of."""
+        region = next(each for each in regions_in(self.xmp) if each.item is item)
+        assert region.area
+        self._note(f"region@{region.area.x:.4f},{region.area.y:.4f} {region.name}")
 
     def _note(self, note: str) -> None:
         xmp.add_item(xmp.list_in(self.xmp.root, _NOTES), note)
@@ -148,6 +151,11 @@ def _on_face(regions: list[Region], face: Area) -> list[Region]:
     return [region for region in regions if region.area and region.area.coincides_with(face)]
 
 
-def _name_note(region: Region) -> str:
-    x, y = region.area[:2] if region.area else (0, 0)
-    return f"{_NAMED_REGION}{x:.4f},{y:.4f} {region.name}"
+def _has_our_name(region: Region, notes: list[str]) -> bool:
+    """Whether an export put that name there, and its owner has not changed it since."""
+    if not (named := [match for note in notes if (match := _REGION_NOTE.fullmatch(note))]):
+        # Format 2 noted only the keywords, and a photo manager may drop all the notes.
+        is_marked = xmp.text(region.item, "mwg-rs:Description") == _REGION_MARK
+        return is_marked and (not notes or region.name in (last_level(note.partition(" ")[2]) for note in notes))
+    centres = [Area(float(each["x"]), float(each["y"]), inf, inf) for each in named if each["name"] == region.name]
+    return any(region.area and region.area.coincides_with(centre) for centre in centres)

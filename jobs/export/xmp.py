@@ -12,10 +12,10 @@ import pyarrow as pa
 from facereduce import BadRecord
 from facereduce.jobs.export.from_photos import ExportsNamedFaces, Row
 from facereduce.jobs.export.name_removal import remove_names
-from facereduce.jobs.export.sidecar import MARK, Sidecar
+from facereduce.jobs.export.sidecar import MARK, SidecarEditor
 from facereduce.jobs.results.fetch import is_out_of_reach
 from facereduce.jobs.results.names import whole_name
-from facereduce.jobs.results.provenance import skipped_copies
+from facereduce.jobs.results.provenance import forgotten_in, skipped_copies
 from facereduce.models.images.decode import Photo
 from facereduce.models.images.orientation import SWAPS_SIDES
 from facereduce.models.images.regions import Area
@@ -30,10 +30,11 @@ class ExportXmp(ExportsNamedFaces):
         super().__init__(results)
         self.short_names = short_names
         self.copies = skipped_copies(self.results)
+        self.forgotten_in_results = forgotten_in(self.results)
         self.revision = photo_digest(repr([short_names, self.copies]).encode())
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
-        _names_by_start.cache_clear()
+        _names_by_stem.cache_clear()
         return super().map_batch(batch)
 
     def export(self, row: Row, named: dict[int, Row], photo: bytes) -> None:
@@ -44,34 +45,36 @@ class ExportXmp(ExportsNamedFaces):
         def change(held: bytes | None) -> bytes:
             sidecar = _opened(held or _beside_original(row))
             sidecar.add_faces(faces, opened, upright[::-1] if opened.orientation in SWAPS_SIDES else upright)
-            remove_names(sidecar.xmp, self.forgotten.has_name)  # which the photo's own tags may hold
+            remove_names(sidecar.xmp, self._is_forgotten)  # whom the photo's own tags may name
             return bytes(sidecar.xmp)
 
-        self.update_file(self._sidecar_of(row["image_id"], row["source"]), change)
+        self.update_file(self._sidecars_of(row["image_id"], row["source"])[0], change)
 
     def take_back(self, row: Row, named: dict[int, Row]) -> None:
-        """Also from the sidecars of its copies, which an export may have written before they were skipped."""
-        names = {whole_name(face["name"]) for face in named.values()}
-        own = [] if named else [(row["image_id"], row["source"])]
-        if own and is_out_of_reach(row["source"]):  # and so may its sidecar be
+        """From the sidecars that `export` does not write, and those of its copies, from before they were skipped."""
+        names, own = {whole_name(face["name"]) for face in named.values()}, (row["image_id"], row["source"])
+        if not named and is_out_of_reach(row["source"]):  # and so may its sidecar be
             self.try_again_later()
-        for photo in own + self.copies.get(row["image_id"], []):
+        of_copies = [path for copy in self.copies.get(row["image_id"], ()) for path in self._sidecars_of(*copy)]
+        for path in self._sidecars_of(*own)[bool(named) :] + of_copies:
             with suppress(BadRecord):
-                self.update_file(self._sidecar_of(*photo), _keeping(lambda name: whole_name(name) in names))
+                self.update_file(path, _keeping(lambda name: whole_name(name) in names))
 
     def fingerprint_fields(self) -> dict[str, Any]:
-        return self.other_fields("written", "forgotten", "results", "copies", "short_names")
+        return self.other_fields("written", "forgotten", "results", "forgotten_in_results", "copies", "short_names")
 
-    def _sidecar_of(self, image_id: str, source: str) -> str:
-        """The one that the photo has, or else a new one."""
+    def _is_forgotten(self, name: str) -> bool:
+        return any(each.has_name(name) for each in (self.forgotten, *self.forgotten_in_results))
+
+    def _sidecars_of(self, image_id: str, source: str) -> list[str]:
+        """Those that the photo has, or else a new one. The one to write comes first."""
         folder, name = posixpath.split(self._place_of(image_id, source))
-        start, original = name.lower().partition(".")[0], Location.parse(unprintable(source))
-        there = _names_by_start(self.files_folder / folder).get(start, [])
-        namesakes = _names_by_start(original.parent).get(start, []) if original.name == name else []
-        photos = [name, *(each for each in namesakes if not each.lower().endswith(".xmp"))]
+        original = Location.parse(unprintable(source))
+        photos = [each for each in _namesakes(original) if not _is_xmp(each)] if original.name == name else []
         short = [posixpath.splitext(name)[0] + ".xmp"] * self.short_names
-        fitting = _xmp_among(name, [*photos, *short, *there])  # of two spellings, the later counts
-        return posixpath.join(folder, fitting[-1 if self.short_names else 0] if fitting else f"{name}.xmp")
+        there = _namesakes(self.files_folder / posixpath.join(folder, name))
+        fitting = _xmp_among(name, [name, *photos, *short, *there])  # of two spellings, the later counts
+        return [posixpath.join(folder, each) for each in fitting[:: -1 if self.short_names else 1] or [f"{name}.xmp"]]
 
     def _place_of(self, image_id: str, source: str) -> str:
         """A photo in the output folder has its sidecar beside it, even if a clash has made its id longer."""
@@ -79,9 +82,9 @@ class ExportXmp(ExportsNamedFaces):
         return unprintable(inside if inside != source and f"/{image_id}".endswith(f"/{inside}") else image_id)
 
 
-def _opened(held: bytes) -> Sidecar:
+def _opened(held: bytes) -> SidecarEditor:
     try:
-        return Sidecar(held)
+        return SidecarEditor(held)
     except NotXmp as error:
         raise BadRecord(f"its sidecar is left as it is, since {error}") from None
 
@@ -100,18 +103,26 @@ def _keeping(is_still_true: Callable[[str], bool]) -> Callable[[bytes | None], b
 def _beside_original(row: Row) -> bytes:
     """For an export to another folder: the sidecar that the photo has where it lies."""
     original = Location.parse(unprintable(row["source"]))
-    namesakes = _names_by_start(original.parent).get(original.name.lower().partition(".")[0], [])
-    return next(((original.parent / name).read() for name in _xmp_among(original.name, namesakes)), b"")
+    return next(((original.parent / name).read() for name in _xmp_among(original.name, _namesakes(original))), b"")
 
 
 def _xmp_among(photo: str, names: list[str]) -> list[str]:
-    return [name for name in sidecars_among(dict.fromkeys(names)).get(photo, ()) if name.lower().endswith(".xmp")]
+    return list(filter(_is_xmp, sidecars_among(dict.fromkeys(names)).get(photo, ())))
+
+
+def _is_xmp(name: str) -> bool:
+    return name.lower().endswith(".xmp")
+
+
+def _namesakes(photo: Location) -> list[str]:
+    """The files beside it that have its name, with another suffix or one more."""
+    by_stem, name = _names_by_stem(photo.parent), photo.name.lower()
+    return by_stem.get(posixpath.splitext(name)[0], []) + by_stem.get(name, [])
 
 
 @lru_cache(16)
-def _names_by_start(folder: Location) -> dict[str, list[str]]:
-    """By what comes before the first dot."""
+def _names_by_stem(folder: Location) -> dict[str, list[str]]:
     names = defaultdict(list)
     for name in folder.names():
-        names[name.lower().partition(".")[0]].append(name)
+        names[posixpath.splitext(name.lower())[0]].append(name)
     return names

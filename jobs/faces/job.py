@@ -15,7 +15,7 @@ from facereduce.jobs.faces.model_job import WORKERS_PER_GPU, fingerprint_of, mod
 from facereduce.jobs.faces.name import NamesFaces, Naming
 from facereduce.jobs.faces.scan import ScanFaces
 from facereduce.jobs.results.face_rows import FlatFaces, nested, row_schema, upgraded
-from facereduce.jobs.results.sidecars import Beside
+from facereduce.jobs.results.sidecars import SidecarFacts
 from facereduce.models.core.min_face import MinFace
 from facereduce.models.pipeline.catalogue import ModelChoice, Path
 from facereduce.toolkit import Format, Output, Rejection, StoredOutput, Workers
@@ -101,7 +101,7 @@ class Faces(NamesFaces, ScanFaces):
         rows = scanned.rename_columns({"key": "image_id"})
         if "sidecars" in rows.column_names and rows["sidecars"].null_count < len(rows):
             dates = zip(rows["sidecars"].to_pylist(), rows["taken"].to_pylist(), strict=True)
-            taken = pa.array([Beside.of(note).taken(own) for note, own in dates], pa.string())
+            taken = pa.array([SidecarFacts.of(note).taken(own) for note, own in dates], pa.string())
             rows = rows.drop_columns("taken").append_column("taken", taken)
         return self.named_rows(rows.append_column("error", pa.nulls(len(rows), pa.string())))
 

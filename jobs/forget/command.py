@@ -79,6 +79,8 @@ class _Plan:
             if location.is_folder():
                 is_export = isinstance(self._edits.get(location), InCrops)
                 found += [*in_sidecars(location, self._who), *in_crops(location, self._who, theirs, others, is_export)]
+            if (output := self._stored.get(location)) and "blurs" in output.about:
+                found.append(f"any copy in {location} that shows them. Run `blur` again, and look in what it moves out")
             if not found and location not in self._edits:
                 found.append(f"{location}, in which nothing was found that can be edited")
             yield from found
@@ -86,7 +88,7 @@ class _Plan:
         for location, output in self._stored.items():
             sidecars = (location / path for path, file in output.written_files().items() if file.is_shared)
             for folder in sorted({each.parent for each in sidecars}, key=str):
-                if not folder.names():
+                if folder.seems_unmounted():
                     yield f"the sidecars in {folder}, which cannot be reached. Mount it, and run this again"
         for results in self._results:
             if count := sum(self._who.has_name(line.name) for line in results.corrections.lines):

@@ -110,7 +110,9 @@ class InCrops(Forgetting):
 
     def drops_file(self, path: str, note: Any) -> bool:
         folder, _, name = path.partition("/")
-        is_by_note = note and self._forgotten.spots.holds_face(note["image_id"], note["box"])  # it may have no row
+        is_by_note = note and self._forgotten.spots.holds_face(
+            note["image_id"], note["box"], note["digest"]
+        )  # it may have no row
         return bool(self._forgotten.has_name(unquote(folder)) or name in self._counted or is_by_note)
 
 

@@ -1,9 +1,13 @@
 """Forgetting in files that lie outside an output's records: sidecars, crops that were moved, and reports."""
 
+import io
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+
+from PIL import Image
 
 from facereduce import Photos
 from facereduce.jobs.export.crops import MARKER
@@ -11,6 +15,7 @@ from facereduce.jobs.export.name_removal import remove_names
 from facereduce.jobs.forget.person import Person
 from facereduce.jobs.report.saving import is_untouched
 from facereduce.jobs.results.names import mentions
+from facereduce.jobs.results.thumbnails import gallery_crop
 from facereduce.models.images.xmp import MOST_BYTES, NotXmp, Xmp
 from facereduce.toolkit import InputFile, Location
 
@@ -79,11 +84,7 @@ def in_crops(
     unknown = [file for file in files if checks.get(file) not in theirs | others] if marker or is_export else []
     alike = set(who.among(unknown)) if unknown else set()
     for file in unknown:
-        # Format 2 kept no record of a group's crops. They have their numbers as names, and are older than the marker.
-        is_old_crop = (
-            marker and not is_export and _CROP_OF_FORMAT_2.fullmatch(file.name) and file.modified <= marker.modified
-        )
-        if file.id in alike and is_old_crop:
+        if file.id in alike and marker and not is_export and _is_crop_of_format_2(file, marker.modified):
             doomed.append(file)
         elif file.id in alike or mentions(file.id, who.names, as_words=True):
             yield f"{file.location}, which is not a crop as facereduce wrote it"
@@ -91,6 +92,18 @@ def in_crops(
     def delete() -> None:
         for file in doomed:
             file.location.delete()
+            if "/" in file.name and not folder.root and not any(file.location.parent.names()):
+                os.rmdir(file.location.parent.path)  # whose name may be theirs
 
     if doomed or (marker and not is_export):
         yield Removal(f"{folder}: {len(doomed):,} files of crops", delete)
+
+
+def _is_crop_of_format_2(file: InputFile, exported: int) -> bool:
+    """That kept no record of a group's crops. They are known by their names, their age and how they were saved."""
+    if not _CROP_OF_FORMAT_2.fullmatch(file.name) or file.modified > exported:
+        return False
+    image, crop = Image.open(io.BytesIO(file.read())), gallery_crop([])
+    Image.new("RGB", (8, 8)).save(sample := io.BytesIO(), "JPEG", quality=crop.quality)
+    has_its_quality = getattr(image, "quantization", None) == Image.open(sample).quantization  # type: ignore[attr-defined]
+    return has_its_quality and max(image.size) <= crop.side and "exif" not in image.info

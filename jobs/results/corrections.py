@@ -5,6 +5,7 @@ photo's content and the face's box, in a hidden file of the gallery and again in
 """
 
 import json
+import posixpath
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -17,13 +18,14 @@ import pyarrow as pa
 from facereduce import FacereduceError
 from facereduce.jobs.results.corrections_file import FILE_NAME, Correction, read_lines
 from facereduce.jobs.results.face_rows import FlatFaces, digests_of
+from facereduce.jobs.results.fetch import is_out_of_reach
 from facereduce.jobs.results.names import one_spelling_each, whole_name
-from facereduce.jobs.results.spots import Spot, Spots, file_name, same_id
+from facereduce.jobs.results.spots import Spot, Spots
 from facereduce.toolkit import InputFile, Location
 
 MEMORY, FORMAT = ".corrections.json", 3
 MOST_REPORTED = 20
-Photo = tuple[str, str, str | None]  # id, source and digest
+InputPhoto = tuple[str, str, str | None]  # id, source and digest
 
 
 class Corrections:
@@ -41,6 +43,7 @@ class Corrections:
         self._saved_at = entry.modified if entry else 0
         self._remembered: dict[str, list[Spot]] = {}  # by `_key`
         self._were_in_gallery: set[str] = set()  # the same
+        self._sources: dict[str, str] = {}  # the same: where its photo was last seen
         self._present: set[str | None] = set()  # the digests in the input that lines are tied to
         self.recall(gallery)
 
@@ -53,18 +56,19 @@ class Corrections:
                     raise FacereduceError(f"{folder / MEMORY} is from a later release. Upgrade facereduce.")
                 spots = {key: list(map(Spot.stored, each)) for key, each in stored["spots"].items()}
                 self._remembered = spots | self._remembered
+                self._sources = stored["sources"] | self._sources
                 self._were_in_gallery.update(stored["were_in_gallery"])
         by_id = {line: [Spot(line.image_id, None, line.x, line.y)] for line in self.lines}
         self._tie({line: self._remembered.get(_key(line), spots) for line, spots in by_id.items()})
 
-    def place(self, photos: Callable[[], Iterable[Photo]], earlier_rows: Iterable[pa.Table] = ()) -> None:
+    def place(self, photos: Callable[[], Iterable[InputPhoto]], earlier_rows: Iterable[pa.Table] = ()) -> None:
         """Ties each new line to one of the `photos`, or to its photo in the result from which it was written."""
         if not self.lines:
             return
         new = [line for line in self.lines if _key(line) not in self._remembered]
         in_earlier = self._faces_by_id(new, earlier_rows) if new else {}
         tied = {line: self._remembered.get(_key(line), []) for line in self.lines}
-        digests = {spot.digest for spots in tied.values() for spot in spots} | {s.digest for s in in_earlier.values()}
+        digests = {spot.digest for spots in [*self._remembered.values(), in_earlier.values()] for spot in spots}
         names = {file_name(line.image_id) for line in self.lines}
         by_name, by_digest = defaultdict(list), defaultdict(list)
         for photo in (each for each in photos() if each[2] in digests or file_name(each[0]) in names):
@@ -75,7 +79,9 @@ class Corrections:
         namesakes = {line: _called(line.image_id, by_name[file_name(line.image_id)]) for line in self.lines}
         for line in new:
             found, earlier = namesakes[line], in_earlier.get(line)
-            if earlier and (earlier.digest in by_digest or not self._are_older_than_lines(found)):
+            if any(spot.digest in by_digest for spot in by_point.get(line[:3], ())):
+                tied[line] = by_point[line[:3]]
+            elif earlier and (earlier.digest in by_digest or not self._are_older_than_lines(found)):
                 tied[line] = [earlier]
             elif len({digest for *_, digest in found}) == 1:
                 tied[line] = [Spot(found[0][0], found[0][2], line.x, line.y)]
@@ -90,13 +96,28 @@ class Corrections:
             own = [photo for spot in spots if spot.digest for photo in by_digest.get(spot.digest, ())]
             for image_id, *_ in dict.fromkeys(own or namesakes[line]):
                 self.meant_for[image_id].append(line)
+            self._sources |= {_key(line): source for _, source, _ in own[:1]}
 
     def revision(self) -> str:
         ties = [(line, [spot.digest for spot in spots[:1]]) for line, spots in self._tied.items()]
         return sha256(repr([ties, sorted(map(str, self._present))]).encode()).hexdigest()[:16] if ties else ""
 
-    def untied(self) -> list[Correction]:
-        return [line for line in self.lines if not self._tied[line]]
+    def first_lost(self) -> Correction | None:
+        """After `place`: a line whose photo is neither in the input, nor outside it where it was last seen."""
+        placed = {line for lines in self.meant_for.values() for line in lines}
+        for line in self.lines:
+            source = self._sources.get(_key(line))
+            is_elsewhere = line not in placed and source and (Location.parse(source).stat() or is_out_of_reach(source))
+            if not self._tied[line] or not (line in placed or is_elsewhere):
+                return line
+        return None
+
+    def names_by_digest(self) -> dict[str | None, list[str | None]]:
+        names = defaultdict(list)
+        for line, spots in self._tied.items():
+            for digest in {spot.digest for spot in spots}:
+                names[digest].append(line.name)
+        return names
 
     def has_left_gallery(self, line: Correction) -> bool:
         """Whether its person had photos there once, and has none now."""
@@ -124,6 +145,7 @@ class Corrections:
                 spots[line].append(spot)
         in_gallery = (line for line in self.lines if line.name in self._people or self.has_left_gallery(line))
         stored = {"format": FORMAT, "spots": {_key(line): each for line, each in spots.items() if each}}
+        stored["sources"] = {key: self._sources[key] for key in map(_key, self.lines) if key in self._sources}
         data = json.dumps(stored | {"were_in_gallery": sorted(set(map(_key, in_gallery)))}).encode()
         for file in (folder / MEMORY for folder in (state, self._gallery) if folder):
             with suppress(OSError):  # a gallery may be read only
@@ -162,10 +184,14 @@ class Corrections:
         self._tie(dict.fromkeys(self.lines, []) | {line: [Spot(line.image_id, None, line.x, line.y)] for line in lines})
         return {line: spot for line, spot in self._faces_met(batches) if spot.digest}
 
-    def _are_older_than_lines(self, photos: list[Photo]) -> bool:
+    def _are_older_than_lines(self, photos: list[InputPhoto]) -> bool:
         """Then a new line may have been written for one of them, and not for what the earlier result has."""
         entries = (Location.parse(source).stat() for _, source, _ in photos)
         return any(entry and entry.modified <= self._saved_at for entry in entries)
+
+
+def file_name(image_id: str) -> str:
+    return normalize("NFC", posixpath.basename(image_id))
 
 
 def _key(line: Correction) -> str:
@@ -173,8 +199,8 @@ def _key(line: Correction) -> str:
     return sha256(repr((*line[:3], whole_name(line.name or ""))).encode()).hexdigest()[:16]
 
 
-def _called(image_id: str, photos: list[Photo]) -> list[Photo]:
+def _called(image_id: str, photos: list[InputPhoto]) -> list[InputPhoto]:
     """Those with this id, or else those that would have it from another root or without a clash."""
     ending = "/" + normalize("NFC", image_id)
-    exact = [photo for photo in photos if same_id(photo[0], image_id)]
+    exact = [photo for photo in photos if normalize("NFC", photo[0]) == ending[1:]]
     return exact or [photo for photo in photos if any(normalize("NFC", path).endswith(ending) for path in photo[:2])]

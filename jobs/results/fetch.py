@@ -59,7 +59,7 @@ def is_out_of_reach(source: str) -> bool:
     try:
         if location.stat():
             return not location.root and not os.access(location.path, os.R_OK)
-        return location.name in (names := location.parent.names()) or not names  # a dangling link is among them
+        return (not location.root and os.path.islink(location.path)) or location.parent.seems_unmounted()
     except OSError:
         return True
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from facereduce import Result
-from facereduce.toolkit import COPY_OF, InputFile, Location
+from facereduce.jobs.results.forgotten import Forgotten
+from facereduce.toolkit import COPY_OF, InputFile, Location, StoredOutput
 
 MOST_KEPT = 20
 
@@ -32,6 +33,11 @@ def skipped_copies(files: list[InputFile]) -> dict[str, list[tuple[str, str]]]:
             if each["reason"].startswith(COPY_OF):
                 copies[each["reason"].removeprefix(COPY_OF)].append((each["key"], each["source"]))
     return dict(copies)
+
+
+def forgotten_in(files: list[InputFile]) -> list[Forgotten]:
+    """The notes of the outputs that the files are of."""
+    return [Forgotten.at(output.state) for output in map(StoredOutput.at, outputs_of(files)) if output]
 
 
 def _origin(result: Result) -> dict[str, Any]:

@@ -12,13 +12,13 @@ from facereduce.models.images.xmp import Xmp
 from facereduce.toolkit import ScanJob, Sidecar, photo_digest
 
 
-class Beside(NamedTuple):
+class SidecarFacts(NamedTuple):
     taken_by_sidecar: str | None = None
     taken_by_takeout: str | None = None
     companions: list[str] = []  # the kind of each, and what tells it from another of that kind
 
     @classmethod
-    def of(cls, note: str | None) -> "Beside":
+    def of(cls, note: str | None) -> "SidecarFacts":
         return cls(*json.loads(note)) if note else cls()
 
     def taken(self, by_photo: str | None) -> str | None:
@@ -32,7 +32,7 @@ class ReadsSidecars(ScanJob):
             return [each for each in sidecars if each.name.lower().endswith(suffixes)]
 
         packets = [Xmp.or_empty(each.data) for each in of_kind(".xmp")]
-        beside = Beside(
+        beside = SidecarFacts(
             next(filter(None, map(taken_in, packets)), None),
             next(filter(None, (taken_in_takeout(each.data) for each in of_kind(".json"))), None),
             [f"a sidecar: {photo_digest(each.data)} {each.size}" for each in of_kind(".xmp", ".aae")]

@@ -1,6 +1,5 @@
 """Where a face is that somebody has decided about. It is known by its photo's content, whatever that is called."""
 
-import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -36,39 +35,37 @@ class Spot(NamedTuple):
 class Spots:
     def __init__(self, spots: Iterable[Spot] = ()) -> None:
         self.all: set[Spot] = set()
-        self._index: dict[object, set[Spot]] = defaultdict(set)  # by digest, by box and by file name
+        self._index: dict[object, set[Spot]] = defaultdict(set)  # by digest, by box and by id
         self.add(spots)
 
     def add(self, spots: Iterable[Spot]) -> None:
         for spot in spots:
             self.all.add(spot)
-            for key in filter(None, [spot.digest, spot.box, file_name(spot.image_id)]):
+            for key in filter(None, [spot.digest, spot.box, normalize("NFC", spot.image_id)]):
                 self._index[key].add(spot)
 
     def in_photo(self, image_id: str, digest: str | None, boxes: list[list[float]]) -> list[tuple[Spot, int]]:
         """Each that means one of these faces, with that face's place."""
         found = []
-        for spot in self._index.get(digest, set()) | self._index.get(file_name(image_id), set()):
-            # Rows of format 1 have no digest.
-            is_its_photo = spot.digest == digest if spot.digest and digest else same_id(spot.image_id, image_id)
+        for spot in self._index.get(digest, set()) | self._index.get(normalize("NFC", image_id), set()):
+            is_its_photo = spot.digest == digest or not (spot.digest and digest)  # format 1 has only the id
             places = _holding(boxes, spot) if is_its_photo else [at for at, b in enumerate(boxes) if spot.has_box(b)]
             found += [(spot, place) for place in places[:1]]
         # Under another name, only a box that is the same to its last digit is proof.
         return found + [(spot, at) for at, box in enumerate(boxes) for spot in self._index.get(tuple(box), ())]
 
-    def holds_face(self, image_id: str, box: list[float]) -> bool:
-        """For a row that has one face and no digest."""
-        centre, reach = Spot.at_centre(image_id, None, box), min(box[2] - box[0], box[3] - box[1]) / 4
-        near = (spot for spot, _ in self.in_photo(image_id, None, [box]))
-        return any(max(abs(spot.x - centre.x), abs(spot.y - centre.y)) <= reach for spot in near)
+    def holds_face(self, image_id: str, box: list[float], digest: str | None = None) -> bool:
+        """For a row of one face. Where it has no digest, its id is not enough."""
+        found = self.in_photo(image_id, digest, [box])
+        return any(
+            spot.has_box(box) or (digest and spot.digest == digest and _is_central(spot, box)) for spot, _ in found
+        )
 
 
-def file_name(image_id: str) -> str:
-    return normalize("NFC", posixpath.basename(image_id))
-
-
-def same_id(first: str, second: str) -> bool:
-    return normalize("NFC", first) == normalize("NFC", second)
+def _is_central(spot: Spot, box: list[float]) -> bool:
+    """And so not the centre of a neighbour."""
+    centre = Spot.at_centre("", None, box)
+    return max(abs(spot.x - centre.x), abs(spot.y - centre.y)) <= min(box[2] - box[0], box[3] - box[1]) / 4
 
 
 def _holding(boxes: list[list[float]], spot: Spot) -> list[int]:

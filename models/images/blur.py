@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from facereduce.models.images import faithful
+from facereduce.models.images import full_depth
 from facereduce.models.images.decode import Photo
 from facereduce.models.images.jpeg_structure import without_tags
 
@@ -16,7 +16,7 @@ def redacted(name: str, content: bytes, boxes: np.ndarray, clear: np.ndarray) ->
     (photo := Photo(content)).read_tags()
     if photo.is_jpeg and not len(boxes):
         return name, without_tags(photo.data, photo.orientation)
-    picture = faithful.read(photo)
+    picture = full_depth.read(photo)
     pixels, sizes = picture.pixels.copy(), boxes[:, 2:] - boxes[:, :2]
     for region in _regions(np.hstack([boxes[:, :2] - MARGIN * sizes, boxes[:, 2:] + MARGIN * sizes]), pixels):
         pixels[region] = _commonest(pixels[region]) if picture.has_palette else _smeared(pixels[region])

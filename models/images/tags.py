@@ -15,7 +15,8 @@ XMP_DATES = "exif:DateTimeOriginal", "photoshop:DateCreated"
 _TIME = re.compile(r"\s*(\d{4})(?:\D(\d\d)(?:\D(\d\d)(?:\D(\d\d):(\d\d)(?::(\d\d))?)?)?)?(?!\d)")
 _ISO_LENGTHS = {1: 4, 2: 7, 3: 10}  # for a year, a month and a day. An old print's date may be no more exact.
 _YEARS = range(1826, 2100)
-_UNSET_CLOCKS = {f"{year}-01-01T00:00:00" for year in (1900, 1904, 1970, 1980, 2000)} | {"1899-12-30T00:00:00"}
+_UNSET_CLOCKS = {f"{year}-01-01T00:00:00" for year in (1900, 1980, 2000)} | {"1899-12-30T00:00:00"}
+_ZERO_IN_ANY_ZONE = re.compile(r"(1970-01-01|1904-01-01|1969-12-31|1903-12-31)T\d\d:(00|30|45):00|1970-01-01")
 _PACKET = re.compile(rb"<x:xmpmeta.*?</x:xmpmeta>", re.DOTALL)
 _IPTC_DATE, _IPTC_TIME, _IPTC_KEYWORDS = (2, 55), (2, 60), (2, 25)
 
@@ -93,5 +94,6 @@ def as_time(value: object) -> str | None:
         numbers = numbers[: numbers.index(0, 1)]
     with suppress(ValueError):
         time = datetime(*numbers, *[1] * (3 - len(numbers))).isoformat()[: _ISO_LENGTHS.get(len(numbers))]  # type: ignore[arg-type]
-        return time if numbers[0] in _YEARS and time not in _UNSET_CLOCKS else None
+        is_placeholder = time in _UNSET_CLOCKS or _ZERO_IN_ANY_ZONE.fullmatch(time)
+        return time if numbers[0] in _YEARS and not is_placeholder else None
     return None

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from facereduce.cluster.formats.containers import Kind, sniff
 from facereduce.cluster.formats.format import InputFile, Piece, Sidecar
 from facereduce.cluster.formats.photos.kinds import RAW_SUFFIX, is_photo
 from facereduce.cluster.formats.tally import Tally
-from facereduce.cluster.storage.location import Entry, Location
+from facereduce.cluster.storage.location import Entry, Location, for_each
 
 MOST_BYTES = 16 << 20  # of one that is read
 TAR_SAMPLE = 200  # members. To look through a whole tar for sidecars is to read it twice.
@@ -68,8 +69,15 @@ def sidecar_reader(file: InputFile) -> Callable[[str], list[Sidecar]]:
     """From the key of a photo in this file to its sidecars."""
     if is_photo(file.name, b"") or (kind := sniff(file)) is Kind.OTHER:
         return lambda _: [_loose(file, name, size) for name, size, _ in file.sidecars]
-    if kind is not Kind.ZIP and not (kind is Kind.TAR and sidecars_among(islice(_names_in(file), TAR_SAMPLE))):
-        return lambda _: []
+    by_photo = _in_archive(file._replace(start=None), kind) if kind in (Kind.ZIP, Kind.TAR) else {}
+    return lambda key: by_photo.get(key, [])
+
+
+@lru_cache(1)
+def _in_archive(file: InputFile, kind: Kind) -> dict[str, list[Sidecar]]:
+    """Once for all the pieces that a worker gets of it, since a sidecar may lie in any."""
+    if kind is Kind.TAR and not sidecars_among(islice(_names_in(file), TAR_SAMPLE)):
+        return {}
     by_photo = sidecars_among(_names_in(file))
     wanted = {name for names in by_photo.values() for name in names}
 
@@ -78,7 +86,7 @@ def sidecar_reader(file: InputFile) -> Callable[[str], list[Sidecar]]:
             yield _sidecar(member.name, member.size, lambda: member.open().read(member.size))
 
     held = {each.name: each for each in members_of(Piece.whole(file), Tally(), read)} if wanted else {}
-    return lambda key: [held[name] for name in by_photo.get(key, ()) if name in held]
+    return {photo: [held[name] for name in names if name in held] for photo, names in by_photo.items()}
 
 
 def _names_in(archive: InputFile) -> Iterator[str]:
@@ -103,8 +111,9 @@ def with_sidecars(files: list[InputFile]) -> list[InputFile]:
         if is_photo(file.name, b""):
             photos[file.base, file.name[: file.name.rfind("/") + 1]].append(place)
     files = list(files)
-    for (base, prefix), places in photos.items():
-        by_photo = _sidecars_in(base / prefix.rstrip("/") if prefix else base)
+    folders = [base / prefix.rstrip("/") if prefix else base for base, prefix in photos]
+    found = for_each(folders[0], _sidecars_in, folders) if folders else []
+    for ((_, prefix), places), by_photo in zip(photos.items(), found, strict=True):
         for place in places if by_photo else ():
             entries = by_photo.get(files[place].name.removeprefix(prefix), ())
             own = tuple((prefix + name, size, modified) for name, size, modified, *_ in entries)

@@ -177,6 +177,11 @@ def test_corrections_alone_are_a_gallery_and_one_that_cannot_be_placed_stops_it(
             run(Blur(only_gallery="list"), "photos", "c", **HERE)
         assert not files_in("c")
     write("list/corrections.csv", lines)
+    assert clear_in(run(Blur(only_gallery="list"), "photos/an0.jpg", "outside", **HERE)) == {"an0.jpg"}
+    Image.open("photos/fo0.jpg").save("photos/saved again.jpg")
+    Path("photos/fo0.jpg").unlink()
+    with pytest.raises(FacereduceError, match="the picture that was fo0.jpg is not in the input"):
+        run(Blur(only_gallery="list"), "photos", "b", **HERE)
     shutil.copy("photos/bo0.jpg", "photos/fo0.jpg")
     with pytest.raises(FacereduceError, match="the picture that was fo0.jpg is not in the input"):
         run(Blur(except_gallery="list"), "photos", "d", **HERE)

@@ -1,6 +1,7 @@
 """`export xmp`, by exiftool's reading of what it writes."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from facereduce import run
 from facereduce.jobs.duplicates.command import dedup_images
 from facereduce.jobs.duplicates.skip import WithoutCopies
 from facereduce.jobs.export.name_removal import remove_names
-from facereduce.jobs.export.sidecar import Sidecar
+from facereduce.jobs.export.sidecar import SidecarEditor
 from facereduce.jobs.export.xmp import ExportXmp
 from facereduce.jobs.faces import Faces
 from facereduce.models.images.decode import Photo
@@ -79,7 +80,7 @@ def test_a_sidecar_keeps_what_it_held_gains_nothing_twice_and_loses_a_wrong_name
 
 
 def added(held, faces, photo=SAMPLES / "grace-hopper.jpg"):
-    (sidecar := Sidecar(held)).add_faces(faces, opened := Photo(Path(photo).read_bytes()), opened.size)
+    (sidecar := SidecarEditor(held)).add_faces(faces, opened := Photo(Path(photo).read_bytes()), opened.size)
     return bytes(sidecar.xmp)
 
 
@@ -99,7 +100,7 @@ def test_real_sidecars_and_photos_lose_no_tag_and_a_name_can_be_taken_back(share
         after = every_tag(write(sidecar, once))
         assert before <= after and ("XMP-mwg-rs:RegionName", "Zoë <1>") in after, path.name
         assert added(once, corner, photo) == once
-        (back := Sidecar(once)).take_back()
+        (back := SidecarEditor(once)).take_back()
         assert "Zoë".encode() not in bytes(back.xmp) and before <= every_tag(write(sidecar, bytes(back.xmp)))
         assert not is_sidecar or not {tag for tag, _ in every_tag(sidecar) - before if "Dimensions" not in tag}
 
@@ -143,6 +144,21 @@ def test_a_region_of_ours_that_its_owner_renamed_is_theirs():
     face = Area(0.5, 0.5, 0.2, 0.2)
     renamed = added(b"", [("Ann", face)]).replace(b"Name>Ann<", b"Name>Her Twin<")
     assert b"Ann" not in (again := added(renamed, [("Ann", face)])) and b"Her Twin" in again
+
+
+def test_names_that_their_owner_has_swapped_stay_swapped():
+    faces = [("Ann", Area(0.2, 0.5, 0.2, 0.2)), ("Bob", Area(0.8, 0.5, 0.2, 0.2))]
+    swapped = re.sub(
+        b"Name>(Ann|Bob)<", lambda m: b"Name>%b<" % {b"Ann": b"Bob", b"Bob": b"Ann"}[m[1]], added(b"", faces)
+    )
+    assert re.findall(rb"Name>(\w+)<", added(swapped, faces)) == [b"Bob", b"Ann"]
+
+
+def test_a_name_is_taken_back_from_a_microsoft_region_of_a_turned_photo(shared, tmp_path):
+    exiftool("-o", path := tmp_path / "a.xmp", "-RegionInfoMP={Regions=[{Rectangle=0.7|, 0.7|, 0.2|, 0.1}]}")
+    named = added(path.read_bytes(), [("Ann", Area(0.8, 0.75, 0.2, 0.1))], shared / "data/tagged/curies-turned-6.jpg")
+    (back := SidecarEditor(named)).take_back()
+    assert b"DisplayName>Ann" in named and b"Ann" not in bytes(back.xmp)
 
 
 def test_the_attribute_form_keeps_its_line_breaks_and_lone_values():

@@ -1,6 +1,7 @@
 """After `forget`, no byte of an output holds the person, and everyone else is as they were."""
 
 import io
+import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 from support import HERE, cat, exiftool, facereduce, names_in, write
 
 from facereduce import FacereduceError, Result, run
@@ -217,3 +219,30 @@ def test_two_at_once_take_turns(event):
         list(pool.map(lambda name: facereduce("forget", f"gallery/{name}", "faces", "--yes"), ["Ann Lee", "Zoë"]))
     run(Faces("gallery", keep_embeddings=True), "photos", "faces", overwrite=True, **HERE)
     assert not {"Ann Lee", "Zoë"} & set(names_in("faces").values())
+
+
+def test_another_archives_photo_with_the_same_id_keeps_its_crop(event):
+    write("second/an0.jpg", Path("photos/zo0.jpg").read_bytes())
+    run(Faces("gallery"), "second", "more", **HERE)
+    run(ExportCrops("more"), "more", "crops", **HERE)
+    forget("gallery/Ann Lee", ["faces", "more", "crops"], yes=True)
+    assert len(cat("crops")) == len(list(Path("crops/Zoë").iterdir())) == 1
+
+
+def test_a_first_export_does_not_bring_the_name_from_a_photos_own_tags(event):
+    Image.open("photos/zo0.jpg").save("photos/tagged.jpg", quality=95)
+    exiftool("-overwrite_original", "-Subject=Ann Lee", "-Subject=Rome", "photos/tagged.jpg")
+    run(Faces("gallery", keep_embeddings=True), "photos", "faces", **HERE)
+    forget("gallery/Ann Lee", ["faces"], yes=True)
+    run(ExportXmp("faces"), "faces", "photos", **HERE)
+    assert "Rome" in (sidecar := Path("photos/tagged.jpg.xmp").read_text()) and "Ann Lee" not in sidecar
+
+
+def test_the_second_releases_group_crops_go_and_a_photo_among_them_stays(second_release, event):
+    facereduce(
+        "faces", "photos", "-o", "old", "--keep-embeddings", "--local", env=(old := {"PYTHONPATH": str(second_release)})
+    )
+    facereduce("group", "old", "-o", "groups", "--export", "unsorted", "--local", env=old)
+    os.utime(write(Path("unsorted/Ann/1.jpg"), Path("photos/an0.jpg").read_bytes()), (0, 0))
+    forget("gallery/Ann Lee", ["old", "unsorted"], yes=True)
+    assert len(list(Path("unsorted").glob("group-*/*.jpg"))) == 20 and Path("unsorted/Ann/1.jpg").exists()

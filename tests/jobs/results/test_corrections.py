@@ -174,7 +174,11 @@ def test_a_correction_follows_its_photo_and_never_reaches_another(corrected, out
     Path("photos/fi0.jpg").rename("photos/2019/a.jpg")
     exiftool("-overwrite_original", "-Rating=5", "photos/renamed.jpg", "photos/2019/b.jpg")
     assert named_new(output) == ["2019/b.jpg", "renamed.jpg"]
-    assert [face.name for face in FaceFinder("gallery")("photos/2019/a.jpg")][0] is None
+    assert FaceFinder("gallery")("photos/2019/a.jpg")[0].name is None
+    write("gallery/corrections.csv", NEW.replace("New Person", "Mended"))
+    assert named_new(output) == [] and names_in(output)["renamed.jpg"] == "Mended"
+    write("gallery/corrections.csv", NEW)
+    named_new(output)
     Path("photos/fi1.jpg").rename("photos/2019/b.jpg")
     assert named_new(output) == ["renamed.jpg"] and "the picture that was 2019/b.jpg" in capsys.readouterr().err
     write("gallery/corrections.csv", NEW.replace("b.jpg,120", "b.jpg,121"))

@@ -47,7 +47,16 @@ def test_by_the_tags_in_a_photo(tmp_path, tags, taken):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "    :  :     :  :  ", "0000:00:00 00:00:00", "0001:01:01 00:00:00", "4501-01-01", "1904-01-01T00:00"]
+    "text",
+    [
+        "",
+        "    :  :     :  :  ",
+        "0000:00:00 00:00:00",
+        "0001:01:01 00:00:00",
+        "4501-01-01",
+        "1904-01-01T00:00",
+        "1969:12:31 16:00:00",
+    ],
 )
 def test_a_placeholder_is_no_date(text):
     assert as_time(text) is None and as_time("1961:05:00") == "1961-05"

@@ -5,7 +5,7 @@ import io
 import numpy as np
 
 from facereduce.models.detectors.mtcnn import Mtcnn
-from facereduce.models.images import faithful
+from facereduce.models.images import full_depth
 from facereduce.models.images.decode import Photo
 from facereduce.models.images.regions import regions_in
 from facereduce.models.images.xmp import Xmp, texts
@@ -16,7 +16,7 @@ SEEN_AT = 640  # pixels, for telling which way is up
 OWNERS_TAGS = "dc:subject", "dc:title", "dc:description", "xmp:Rating"
 
 
-def holdings(content: bytes) -> list[str]:
+def extras_in(content: bytes) -> list[str]:
     """Each is a kind, and then what tells it from another of that kind."""
     tags = (photo := Photo(content)).read_tags()
     packet, held = Xmp.or_empty(tags.xmp), [f"the date: {photo.taken}"] * bool(photo.taken)
@@ -28,7 +28,7 @@ def holdings(content: bytes) -> list[str]:
     )
     held += ["transparency"] * bool(photo.without_alpha())
     return held + ["more than 8 bits"] * (
-        photo.format in ("PNG", "TIFF", "JXL", "JPEG2000") and faithful.is_deep(photo)
+        photo.format in ("PNG", "TIFF", "JXL", "JPEG2000") and full_depth.is_deep(photo)
     )
 
 
