@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from facereduce.cluster.core.errors import LostFile
+from facereduce.cluster.core.errors import LostFile, UsersFileError
 from facereduce.cluster.core.options import Options
 from facereduce.cluster.core.version import ABOUT
 from facereduce.cluster.formats.format import InputFile
@@ -69,6 +69,14 @@ class StoredOutput:
         """By their paths in the folder."""
         files = self._ledger.published.items()
         return {name.removeprefix(JOBS_FILE): file for name, file in files if name.startswith(JOBS_FILE)}
+
+    def edited_file(self) -> Location | None:
+        """A merged file or a part that is not as it was written, for which `revise` would refuse."""
+        try:
+            self._ledger.refuse_edited_files()
+        except UsersFileError as error:
+            return error.args[0]
+        return None
 
     def revise(self, edit: Edit) -> None:
         with Ledger.open(self._ledger.workspace.output) as ledger:

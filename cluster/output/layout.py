@@ -29,6 +29,7 @@ class Workspace:
         enclosing = self.enclosing if output.name == WRITTEN else None
         self.files_folder = enclosing.output if enclosing else None
         self.aside = output.parent.parent / "moved-out"  # for files that may not stay in that folder
+        self.is_public = bool(self.files_folder) and self.files_folder != output.parent.parent
         self.files_success = output.parent.parent / "_SUCCESS"
         self.success = self.folder / "_SUCCESS"
         self.state = state = self.folder / STATE

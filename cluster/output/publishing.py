@@ -43,8 +43,7 @@ def publish(
             now[file.name] = published
             return
         if file.name in spared:
-            # An edit counts from now on as one of the new file, so that what was set aside may be put back.
-            if published and (published.crc32 == file.crc32 or spared[file.name].is_set_aside):
+            if published:  # an edit counts from now on as one of the new file
                 now[file.name] = file
             return
         found = (target := workspace.home(file.name)).stat()

@@ -9,7 +9,7 @@ from facereduce.cluster.output.layout import JOBS_FILE, STATE, Workspace
 from facereduce.cluster.storage.location import Entry, Location
 
 MOST_PRINTED = 20
-EDITED = Spared("it was edited since facereduce wrote it")
+EDITED = Spared("it has been edited")
 FOREIGN = Spared("facereduce did not write it")
 
 
@@ -32,6 +32,8 @@ def files_to_spare(
     there = earlier.keys() & (found.keys() | aside.keys())
     edited = {path for path in there if differs(earlier[path], path) and differs(now.get(path), path)}
     foreign = {path for path in (now.keys() - earlier.keys()) & found.keys() if differs(now[path], path)}
+    if workspace.is_public:  # where any other file is published too
+        foreign |= {path for path in found.keys() - earlier.keys() - now.keys() if path.rpartition("/")[2][0] != "."}
     earlier_notes = {path: earlier[path].note for path in there if path in found or path in edited}
     asked = ask_job(WrittenFiles(earlier_notes, edited, {path: file.note for path, file in now.items()}))
     spared = dict.fromkeys(edited, EDITED) | asked | dict.fromkeys(foreign, FOREIGN)
@@ -41,11 +43,14 @@ def files_to_spare(
 
 def sentences(workspace: Workspace, spared: dict[str, Spared]) -> list[str]:
     """Those that were moved come first."""
-    return [
-        f"{workspace.home(JOBS_FILE + path)} is {f'now {workspace.aside / path}' if is_set_aside else 'left as it is'}"
-        f", since {reason}."
-        for path, (reason, is_set_aside) in sorted(spared.items(), key=lambda each: (not each[1].is_set_aside, each[0]))
-    ]
+
+    def outcome(path: str) -> str:
+        if spared[path].is_set_aside:
+            return f"now {workspace.aside / path}"
+        return "left as it is" if workspace.home(JOBS_FILE + path).stat() else "not written"
+
+    in_order = sorted(spared, key=lambda path: (not spared[path].is_set_aside, path))
+    return [f"{workspace.home(JOBS_FILE + path)} is {outcome(path)}, since {spared[path].reason}." for path in in_order]
 
 
 def announce(workspace: Workspace, listed: list[str]) -> None:

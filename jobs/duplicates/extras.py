@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+from PIL import ExifTags
 
 from facereduce.models.detectors.mtcnn import Mtcnn
 from facereduce.models.images import full_depth
@@ -13,16 +14,32 @@ from facereduce.models.pipeline.catalogue import Models
 from facereduce.toolkit import photo_digest
 
 SEEN_AT = 640  # pixels, for telling which way is up
-OWNERS_TAGS = "dc:subject", "dc:title", "dc:description", "xmp:Rating"
+XMP_TAGS = (
+    "dc:subject",
+    "dc:title",
+    "dc:description",
+    "dc:creator",
+    "dc:rights",
+    "xmp:Rating",
+    "xmp:Label",
+    "lr:hierarchicalSubject",
+    "digiKam:TagsList",
+    "Iptc4xmpExt:PersonInImage",
+)
+_EXIF = ExifTags.Base
+EXIF_TAGS = _EXIF.Artist, _EXIF.Copyright, _EXIF.ImageDescription, _EXIF.Model
+LOSSLESS, LOSSLESS_FORMATS = "lossless pixels", ("PNG", "TIFF", "BMP", "PPM")
 
 
 def extras_in(content: bytes) -> list[str]:
     """Each is a kind, and then what tells it from another of that kind."""
     tags = (photo := Photo(content)).read_tags()
     packet, held = Xmp.or_empty(tags.xmp), [f"the date: {photo.taken}"] * bool(photo.taken)
-    words = [*tags.keywords(), *(word for name in OWNERS_TAGS for word in texts(packet.root, name))]
+    words = [*tags.keywords(), *(word for name in XMP_TAGS for word in texts(packet.root, name))]
     words += [region.name for region in regions_in(packet) if region.name]
-    held += [f"its owner's tags: {photo_digest(word.encode())}" for word in words if word != "0"]
+    words += [str(tags.exif.get(tag, "")).strip(" \0") for tag in EXIF_TAGS] + [tags.caption()]
+    held += [f"tags of its own: {photo_digest(ascii(word).encode())}" for word in words if word not in ("", "0")]
+    held += ["the place"] * tags.has_place() + [LOSSLESS] * (photo.format in LOSSLESS_FORMATS)
     held += ["a clip: inside"] * (
         photo.is_jpeg and any(mark in content for mark in (b"ftypmp4", b"ftypisom", b"ftypqt"))
     )

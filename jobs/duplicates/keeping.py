@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from facereduce.jobs.duplicates.extras import LOSSLESS
 from facereduce.jobs.results.sidecars import SidecarFacts
 from facereduce.toolkit import RAW_SUFFIX
 
@@ -23,6 +24,7 @@ _BIN = re.compile(
 _TAKEOUT_BIN = re.compile(r"Google Photos/Bin/")
 _NAMED_AS_A_COPY = re.compile(r"\bcopy\b|[ _]?\(\d+\)\.\w+$", re.IGNORECASE)
 _HEIC_SUFFIXES = ".heic", ".heif", ".hif"
+MASTERS_SHARE = 0.5
 ORIGINALS_SHARE = 0.9  # of the most pixels in its group. A smaller HEIC is itself an export.
 
 
@@ -63,7 +65,9 @@ def choose(rows: Sequence[Row]) -> list[tuple[int, str]]:
     merits = [_merits(row, most_pixels) for row in rows]
 
     def what_is_lost(place: int, kept: int) -> str | None:
-        if missing := extras[place] - extras[kept]:
+        # A lossless file may be the master from which a larger one was made. A much smaller one is an export.
+        is_export = _pixels(rows[place]) < MASTERS_SHARE * _pixels(rows[kept]) or merits[kept].raw or merits[kept].heic
+        if missing := extras[place] - extras[kept] - ({LOSSLESS} if is_export else set()):
             return _kind_of(missing)
         lies_alike = rows[place]["turns"] == rows[kept]["turns"]
         return None if lies_alike or rows[kept]["is_upright"] else "another way up"

@@ -5,7 +5,7 @@ What an export adds is noted in the sidecar, so that the next one can take it ba
 
 import re
 from collections.abc import Callable, Sequence
-from math import inf
+from math import dist
 
 from facereduce.jobs.results.names import whole_name
 from facereduce.models.images import xmp
@@ -15,9 +15,10 @@ from facereduce.models.images.tags import XMP_DATES, orientation_in, taken_in
 from facereduce.models.images.xmp import Xmp
 
 MARK = "facereduce"
-_REGION_MARK = f"Named by {MARK}"
-_NOTES = f"{MARK}:Added"  # each is a list's name and a keyword, or a region's centre and its name
-_REGION_NOTE = re.compile(r"region@(?P<x>-?\d+\.\d+),(?P<y>-?\d+\.\d+) (?P<name>.*)")
+_MARK_FIELD, _REGION_MARK = "mwg-rs:Description", f"Named by {MARK}"
+_NOTES = f"{MARK}:Added"  # each is a list's name and a keyword, or a region's area and its name
+_REGION_NOTE = re.compile(r"region@(?P<area>(-?\d+\.\d+,){3}-?\d+\.\d+) (?P<name>.*)")
+MOVED_BY = 0.01  # of the picture. A photo manager that only saves a box again moves it less.
 _REGIONS = "mwg-rs:Regions"
 # Each list of keywords: its kind, and what parts the levels of a keyword in it.
 _KEYWORDS = {
@@ -58,11 +59,14 @@ class SidecarEditor:
     def take_back(self, is_still_true: Callable[[str], bool] = lambda name: False) -> None:
         notes = xmp.texts(self.xmp.root, _NOTES)
         for region in [each for each in regions_in(self.xmp) if not is_still_true(each.name)]:
-            if _has_our_name(region, notes):
-                if xmp.text(region.item, "mwg-rs:Description") == _REGION_MARK:
-                    remove_region(region)
-                else:
+            is_ours = _has_our_name(region, notes)
+            if xmp.text(region.item, _MARK_FIELD) != _REGION_MARK:
+                if is_ours:
                     xmp.set_text(region.item, region.name_field, None)
+            elif is_ours:
+                remove_region(region)
+            else:  # its owner has changed it, so it is theirs from now on
+                xmp.set_text(region.item, _MARK_FIELD, None)
         for note in xmp.items(xmp.field(self.xmp.root, _NOTES)):
             listed, _, keyword = (note.text or "").partition(" ")
             if not is_still_true(last_level(keyword)):
@@ -110,7 +114,7 @@ class SidecarEditor:
     def _add_region(self, name: str, area: Area) -> None:
         if (regions := xmp.field(self.xmp.root, _REGIONS)) is None:
             regions = xmp.add_structure(self.xmp.root, _REGIONS, {})
-        fields = {"mwg-rs:Name": name, "mwg-rs:Type": "Face", "mwg-rs:Description": _REGION_MARK}
+        fields = {"mwg-rs:Name": name, "mwg-rs:Type": "Face", _MARK_FIELD: _REGION_MARK}
         item = xmp.add_structure(xmp.list_in(regions, "mwg-rs:RegionList"), "rdf:li", fields)
         numbers = {f"stArea:{each}": f"{value:.6f}" for each, value in area._asdict().items()}
         xmp.add_structure(item, "mwg-rs:Area", numbers | {"stArea:unit": "normalized"})
@@ -127,7 +131,8 @@ class SidecarEditor:
         """By the region's own numbers, whatever picture they are of."""
         region = next(each for each in regions_in(self.xmp) if each.item is item)
         assert region.area
-        self._note(f"region@{region.area.x:.4f},{region.area.y:.4f} {region.name}")
+        numbers = ",".join(f"{each:.4f}" for each in region.area)
+        self._note(f"region@{numbers} {region.name}")
 
     def _note(self, note: str) -> None:
         xmp.add_item(xmp.list_in(self.xmp.root, _NOTES), note)
@@ -152,10 +157,10 @@ def _on_face(regions: list[Region], face: Area) -> list[Region]:
 
 
 def _has_our_name(region: Region, notes: list[str]) -> bool:
-    """Whether an export put that name there, and its owner has not changed it since."""
+    """Whether an export put that name there, and its owner has changed neither it nor the box since."""
     if not (named := [match for note in notes if (match := _REGION_NOTE.fullmatch(note))]):
         # Format 2 noted only the keywords, and a photo manager may drop all the notes.
-        is_marked = xmp.text(region.item, "mwg-rs:Description") == _REGION_MARK
+        is_marked = xmp.text(region.item, _MARK_FIELD) == _REGION_MARK
         return is_marked and (not notes or region.name in (last_level(note.partition(" ")[2]) for note in notes))
-    centres = [Area(float(each["x"]), float(each["y"]), inf, inf) for each in named if each["name"] == region.name]
-    return any(region.area and region.area.coincides_with(centre) for centre in centres)
+    areas = [map(float, each["area"].split(",")) for each in named if each["name"] == region.name]
+    return any(region.area and dist(region.area, list(area)) < MOVED_BY for area in areas)

@@ -1,10 +1,13 @@
 """One row for each face."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
+from facereduce import FacereduceError, run
 from facereduce.jobs.results.face_rows import FaceJob, FaceRows
-from facereduce.toolkit import Output
+from facereduce.toolkit import Location, Output, Sources, StoredOutput
 
 SCHEMA = pa.schema(
     {"image_id": pa.string(), "face": pa.int32(), "name": pa.string()}
@@ -23,3 +26,10 @@ class ExportFaces(FaceJob):
         columns |= faces.columns | dict(zip(("x1", "y1", "x2", "y2"), faces.boxes.T, strict=True))
         columns["face"] = faces.places.astype(np.int32)
         return pa.table([columns.get(name, pa.nulls(len(faces.photo))) for name in SCHEMA.names], schema=SCHEMA)
+
+
+def export_faces(results: Sources, output: str, **options: Any) -> None:
+    """People work in such a table, so not even `overwrite` replaces one that was edited."""
+    if (earlier := StoredOutput.at(Location.parse(output))) and (edited := earlier.edited_file()):
+        raise FacereduceError(f"{edited} has been edited, and is left as it is. Move it away, or use another name.")
+    run(ExportFaces(), results, output, **options)

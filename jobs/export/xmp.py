@@ -13,11 +13,11 @@ from facereduce import BadRecord
 from facereduce.jobs.export.from_photos import ExportsNamedFaces, Row
 from facereduce.jobs.export.name_removal import remove_names
 from facereduce.jobs.export.sidecar import MARK, SidecarEditor
-from facereduce.jobs.results.fetch import is_out_of_reach
+from facereduce.jobs.results.fetch import is_out_of_reach, sidecars_in_archive
 from facereduce.jobs.results.names import whole_name
 from facereduce.jobs.results.provenance import forgotten_in, skipped_copies
 from facereduce.models.images.decode import Photo
-from facereduce.models.images.orientation import SWAPS_SIDES
+from facereduce.models.images.orientation import SWAPS_SIDES, contents_of
 from facereduce.models.images.regions import Area
 from facereduce.models.images.xmp import NotXmp
 from facereduce.toolkit import Location, Output, Sources, photo_digest, sidecars_among, unprintable
@@ -38,6 +38,8 @@ class ExportXmp(ExportsNamedFaces):
         return super().map_batch(batch)
 
     def export(self, row: Row, named: dict[int, Row], photo: bytes) -> None:
+        if other := self._other_photo_in_place_of(row):
+            raise BadRecord(f"its sidecar would be taken for that of {other}, which is another photo")
         (opened := Photo(photo)).read_tags()
         upright = row["width"], row["height"]
         faces = [(face["name"], Area.of_box(face["box"], upright)) for face in named.values()]
@@ -55,6 +57,8 @@ class ExportXmp(ExportsNamedFaces):
         names, own = {whole_name(face["name"]) for face in named.values()}, (row["image_id"], row["source"])
         if not named and is_out_of_reach(row["source"]):  # and so may its sidecar be
             self.try_again_later()
+        if self._other_photo_in_place_of(row):
+            return
         of_copies = [path for copy in self.copies.get(row["image_id"], ()) for path in self._sidecars_of(*copy)]
         for path in self._sidecars_of(*own)[bool(named) :] + of_copies:
             with suppress(BadRecord):
@@ -65,6 +69,17 @@ class ExportXmp(ExportsNamedFaces):
 
     def _is_forgotten(self, name: str) -> bool:
         return any(each.has_name(name) for each in (self.forgotten, *self.forgotten_in_results))
+
+    def _other_photo_in_place_of(self, row: Row) -> Location | None:
+        there = self.files_folder / self._place_of(row["image_id"], row["source"])
+        if (
+            str(there) == row["source"]
+            or not row.get("digest")
+            or there.name not in _namesakes(there)
+            or not there.stat()
+        ):
+            return None
+        return None if row["digest"] in map(photo_digest, contents_of(there.read())) else there
 
     def _sidecars_of(self, image_id: str, source: str) -> list[str]:
         """Those that the photo has, or else a new one. The one to write comes first."""
@@ -103,6 +118,10 @@ def _keeping(is_still_true: Callable[[str], bool]) -> Callable[[bytes | None], b
 def _beside_original(row: Row) -> bytes:
     """For an export to another folder: the sidecar that the photo has where it lies."""
     original = Location.parse(unprintable(row["source"]))
+    if original.name != posixpath.basename(unprintable(row["image_id"])):
+        return next(
+            (each.data for each in sidecars_in_archive(row["source"], row["image_id"]) if _is_xmp(each.name)), b""
+        )
     return next(((original.parent / name).read() for name in _xmp_among(original.name, _namesakes(original))), b"")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from facereduce import FacereduceError
 from facereduce.jobs.faces.model_job import model_errors_are_fatal
 from facereduce.jobs.forget.edits import Forgetting, InCrops, InFaceRows, InIndex, edit_for
-from facereduce.jobs.forget.files import Checks, Finding, Removal, in_crops, in_report, in_sidecars
+from facereduce.jobs.forget.files import MOST_SHOWN, Checks, Finding, Removal, in_crops, in_report, in_sidecars
 from facereduce.jobs.forget.person import FaceResults, Person
 from facereduce.jobs.results.corrections import Corrections
 from facereduce.jobs.results.corrections_file import FILE_NAME
@@ -19,7 +19,6 @@ from facereduce.jobs.results.spots import Spot
 from facereduce.models.pipeline.catalogue import ModelChoice
 from facereduce.toolkit import InputFile, Location, StoredOutput, about_file, revise_file, taking_turns
 
-MOST_SHOWN = 20  # faces of each kind
 ALWAYS_OUT_OF_REACH = (
     "the photos and shards themselves with their own tags, and file or folder names that hold the name",
     "outputs that were not given, and reports, exports and backups that were copied or sent on",
@@ -78,7 +77,10 @@ class _Plan:
             found: list[Finding] = list(in_report(location)) if _is_page(location) else []
             if location.is_folder():
                 is_export = isinstance(self._edits.get(location), InCrops)
-                found += [*in_sidecars(location, self._who), *in_crops(location, self._who, theirs, others, is_export)]
+                found += [
+                    *in_sidecars(location, self._who, self._locations),
+                    *in_crops(location, self._who, theirs, others, is_export),
+                ]
             if (output := self._stored.get(location)) and "blurs" in output.about:
                 found.append(f"any copy in {location} that shows them. Run `blur` again, and look in what it moves out")
             if not found and location not in self._edits:
@@ -101,9 +103,12 @@ class _Plan:
             if self._notes[location]:
                 self._notes[location].save(output.state)
 
-    def _in_records(self) -> Iterator[Removal]:
+    def _in_records(self) -> Iterator[Finding]:
         for location, edit in self._edits.items():
-            if output := self._stored.get(location):
+            if (output := self._stored.get(location)) and (edited := output.edited_file()):
+                yield f"{location} and its records, since {edited} has been edited. Move that away, and run this again"
+                continue
+            if output:
                 count, perform = sum(map(edit.count, output.batches())), partial(output.revise, edit)
             else:
                 batches = partial(FaceRows().read_files, [file := self._lone[location]])

@@ -5,6 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from PIL import Image
@@ -20,6 +21,8 @@ from facereduce.models.images.xmp import MOST_BYTES, NotXmp, Xmp
 from facereduce.toolkit import InputFile, Location
 
 Checks = tuple[int, int | None]  # a file's size and CRC-32
+MOST_SHOWN = 20  # of each kind
+_MAY_HOLD_NAMES = re.compile(r"\.xmp[^/]*$|\.([ct]sv|html?|jsonl?|txt)$", re.IGNORECASE)
 _CROP_OF_FORMAT_2 = re.compile(r"[^/]+/[1-5]\.jpg")
 
 
@@ -38,15 +41,17 @@ def in_report(page: Location) -> Iterator[Finding]:
         yield f"{page}, which was edited, or is not a report"
 
 
-def in_sidecars(folder: Location, who: Person) -> Iterator[Finding]:
-    """All that are there, whatever became of their photos."""
+def in_sidecars(folder: Location, who: Person, given: list[Location]) -> Iterator[Finding]:
+    """All that are there, whatever became of their photos. Other text with the name is listed, unless `given`."""
 
     def without_them(file: Location) -> tuple[bytes | None, str]:
         """What it is to hold if that is new, and its text by then."""
-        try:
-            before = bytes(packet := Xmp(data := file.read(MOST_BYTES + 1)))
-        except NotXmp:
+        data, packet = file.read(MOST_BYTES + 1), None
+        with suppress(NotXmp):
+            packet = Xmp(data) if file.suffix == ".xmp" else None
+        if not packet:
             return None, data.decode(errors="replace")
+        before = bytes(packet)
         remove_names(packet, who.has_name)
         values = [value for each in packet.root.iter("{*}*") for value in (each.text, *each.attrib.values()) if value]
         return None if bytes(packet) == before else bytes(packet), "\n".join(values)
@@ -57,18 +62,19 @@ def in_sidecars(folder: Location, who: Person) -> Iterator[Finding]:
                 file.rewrite(data)
 
     theirs = []
-    for entry in folder.files(lambda name: name.startswith(".") or name == "_facereduce"):
-        if entry.name.lower().endswith(".xmp"):
+    for entry in folder.files(lambda name: name in ("_facereduce", ".git")):
+        if _MAY_HOLD_NAMES.search(entry.name) and (file := folder / entry.name) not in given:
             try:
-                data, text = without_them(file := folder / entry.name)
+                data, text = without_them(file)
             except OSError as error:
                 yield f"{folder / entry.name}, which cannot be read: {error.strerror}"
                 continue
             theirs += [file] * bool(data)
             if mentions(text, who.names, as_words=True):
-                yield f"{file}, which has the name outside its regions and keywords, as in a caption"
+                yield f"{file}, which has the name in a caption or other text"
     if theirs:
-        yield Removal(f"{folder}: their regions and keywords in {len(theirs):,} sidecars", rewrite)
+        shown = "".join(f"\n    {file}" for file in sorted(theirs, key=str)[:MOST_SHOWN])
+        yield Removal(f"{folder}: their regions and keywords in {len(theirs):,} sidecars{shown}", rewrite)
 
 
 def in_crops(

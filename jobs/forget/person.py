@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from facereduce import FacereduceError, Photos
-from facereduce.jobs.faces.gallery import EmbedPortraits, person_of
+from facereduce.jobs.faces.gallery import EmbedPortraits, labelled_photos, person_of
 from facereduce.jobs.faces.model_job import model_errors_are_fatal, models_of
 from facereduce.jobs.results.corrections import Corrections
 from facereduce.jobs.results.face_rows import FlatFaces, digests_of, upgraded
@@ -115,7 +115,20 @@ class Person:
             return
         seen = {each.spot: each for each in self._seen_in(results, alike) if each.like and not each.is_confirmed}
         sure = Counter(each.name for each in seen.values() if each.like and alike[each.like].is_sure)
-        yield from (name for name, count in sure.items() if name and 2 * count > named[name])
+        for name in (name for name, count in sure.items() if name and 2 * count > named[name]):
+            if not self._is_another_in_gallery(name, results, next(iter(alike.values())).model):
+                yield name
+
+    def _is_another_in_gallery(self, name: str, results: FaceResults, models: Models) -> bool:
+        """Such as a brother, whose name the faces of someone outside the gallery may have got."""
+        folder = _gallery_of(results)
+        listed = labelled_photos(folder) if folder and folder.is_folder() else []
+        files = [file for file in listed if whole_name(person_of(file.id)) == whole_name(name)]
+        if not files or not len(theirs := _embedded(files, models, strict=True)[1]):
+            return False
+        own, other = (self._gallery(each, models) for each in (self._own_vectors(models), theirs))
+        least = models.thresholds.same_person if models.thresholds else (own.threshold or 0) + SURE_ABOVE
+        return bool(own.scores(own.nearest_to(other.people))[1][0] < least)
 
     def _sort_out(self, results: Sequence[FaceResults], alike: dict[Spot, Likeness]) -> None:
         named: set[Spot] = set()
@@ -152,7 +165,7 @@ class Person:
                 yield _Seen(own[face], like, name, similarity, bool(confirmed.get(face)))
 
     def _is_from_gallery_of(self, results: FaceResults) -> bool:
-        return str(self.location.parent) == (results.about.get("gallery") or {}).get("folder")
+        return str(self.location.parent) == str(_gallery_of(results))
 
     def _gallery(self, vectors: np.ndarray, models: Models) -> Gallery:
         if not models.thresholds and self._threshold is None:
@@ -167,6 +180,10 @@ class Person:
         for warning in warnings:
             print(warning, file=sys.stderr)
         return vectors
+
+
+def _gallery_of(results: FaceResults) -> Location | None:
+    return Location.parse(gallery["folder"]) if (gallery := results.about.get("gallery")) else None
 
 
 def _among(faces: FlatFaces, is_theirs: Callable[[str | None], bool]) -> np.ndarray:

@@ -71,7 +71,11 @@ class Corrections:
         digests = {spot.digest for spots in [*self._remembered.values(), in_earlier.values()] for spot in spots}
         names = {file_name(line.image_id) for line in self.lines}
         by_name, by_digest = defaultdict(list), defaultdict(list)
-        for photo in (each for each in photos() if each[2] in digests or file_name(each[0]) in names):
+        last_seen, by_source = set(self._sources.values()), {}
+        for photo in (
+            each for each in photos() if each[2] in digests or file_name(each[0]) in names or each[1] in last_seen
+        ):
+            by_source[photo[1]] = photo
             by_name[file_name(photo[0])].append(photo)
             by_digest[photo[2]].append(photo)
         # A line whose name was edited is still about the same face.
@@ -94,7 +98,8 @@ class Corrections:
         self.meant_for = defaultdict(list)
         for line, spots in tied.items():
             own = [photo for spot in spots if spot.digest for photo in by_digest.get(spot.digest, ())]
-            for image_id, *_ in dict.fromkeys(own or namesakes[line]):
+            in_its_place = [by_source[source]] if (source := self._sources.get(_key(line))) in by_source else []
+            for image_id, *_ in dict.fromkeys(own or namesakes[line] or in_its_place):
                 self.meant_for[image_id].append(line)
             self._sources |= {_key(line): source for _, source, _ in own[:1]}
 

@@ -10,7 +10,19 @@ from facereduce import FacereduceError, Photos
 from facereduce.models.core.errors import BadPhoto
 from facereduce.models.images.decode import Photo
 from facereduce.models.images.orientation import contents_of
-from facereduce.toolkit import InputFile, Kind, Location, Piece, Tally, numbered, photo_digest, sniff, unprintable
+from facereduce.toolkit import (
+    InputFile,
+    Kind,
+    Location,
+    Piece,
+    Sidecar,
+    Tally,
+    is_photo,
+    numbered,
+    photo_digest,
+    sniff,
+    unprintable,
+)
 
 CHANGED = "the photo has changed since the run"
 OUT_OF_REACH = "its photo cannot be reached"
@@ -54,14 +66,29 @@ def fetch(originals: Sequence[Original]) -> Iterator[tuple[int, bytes | BadPhoto
 
 
 def is_out_of_reach(source: str) -> bool:
-    """Whether it cannot be had, and yet may not have been deleted: its folder is empty or gone, as when unmounted."""
+    """Whether it cannot be had, and yet may not have been deleted: its folder has no photos, as when unmounted."""
     location = Location.parse(unprintable(source))
     try:
         if location.stat():
             return not location.root and not os.access(location.path, os.R_OK)
-        return (not location.root and os.path.islink(location.path)) or location.parent.seems_unmounted()
+        beside = (location.parent / name for name in location.parent.names())
+        is_dangling = not location.root and os.path.islink(location.path)
+        return is_dangling or not any(_holds_photos(each, location.suffix) for each in beside)
     except OSError:
         return True
+
+
+def _holds_photos(file: Location, suffix: str) -> bool:
+    """By its name, which may end in the `suffix` of a shard or a zip."""
+    is_hidden = file.name.startswith((".", "@"))
+    return not is_hidden and (
+        is_photo(file.name, b"") or file.suffix == suffix or (not file.suffix and file.is_folder())
+    )
+
+
+def sidecars_in_archive(source: str, image_id: str) -> list[Sidecar]:
+    read = Photos().sidecar_reader(_file_at(source))
+    return next(filter(None, map(read, sorted(_possible_keys(image_id), key=len, reverse=True))), [])
 
 
 def _file_at(source: str) -> InputFile:

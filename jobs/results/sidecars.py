@@ -35,7 +35,7 @@ class ReadsSidecars(ScanJob):
         beside = SidecarFacts(
             next(filter(None, map(taken_in, packets)), None),
             next(filter(None, (taken_in_takeout(each.data) for each in of_kind(".json"))), None),
-            [f"a sidecar: {photo_digest(each.data)} {each.size}" for each in of_kind(".xmp", ".aae")]
+            [f"a sidecar: {photo_digest(each.data)} {each.size}" for each in of_kind(".xmp", ".aae", ".pp3", ".dop")]
             + [f"a clip: {each.size}" for each in of_kind(".mov", ".mp4")],
         )
         if orientation := next(filter(None, map(orientation_in, packets)), None):

@@ -98,11 +98,15 @@ class Photo:
         with failures_as_bad_photo():
             if isinstance(self._beyond_pillow, JpegXlPhoto):
                 yield from self._beyond_pillow.later_frames()
-            elif not self._beyond_pillow and not self.is_jpeg:
-                first = (image := self.open()).tell()
+            elif not self._beyond_pillow and self.format != "JPEG":
+                first, shape = (image := self.open()).tell(), (image.size, image.mode)
                 for frame in ImageSequence.Iterator(image):
                     is_preview = getattr(frame, "tag_v2", {}).get(ExifTags.Base.NewSubfileType, 0) & 1
-                    if frame.tell() != first and not is_preview:
+                    if (
+                        frame.tell() != first
+                        and not is_preview
+                        and (not self.is_jpeg or (frame.size, frame.mode) == shape)
+                    ):
                         yield frame
 
     def without_alpha(self) -> bytes:

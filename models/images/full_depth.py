@@ -61,6 +61,8 @@ def _in_pillow(photo: Photo) -> _Read:
     image.load()
     kind = "JPEG" if photo.is_jpeg else str(photo.format)
     options = {key: image.info[key] for key in ("icc_profile", "transparency") if image.info.get(key) is not None}
+    if dpi := image.info.get("dpi"):
+        options["dpi"] = dpi
     if isinstance(image, JpegImagePlugin.JpegImageFile):  # its own tables change the other pixels least
         options |= {"qtables": image.quantization, "subsampling": JpegImagePlugin.get_sampling(image)}
     if kind == "TIFF":

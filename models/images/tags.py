@@ -14,11 +14,11 @@ from facereduce.models.images.xmp import Xmp, text
 XMP_DATES = "exif:DateTimeOriginal", "photoshop:DateCreated"
 _TIME = re.compile(r"\s*(\d{4})(?:\D(\d\d)(?:\D(\d\d)(?:\D(\d\d):(\d\d)(?::(\d\d))?)?)?)?(?!\d)")
 _ISO_LENGTHS = {1: 4, 2: 7, 3: 10}  # for a year, a month and a day. An old print's date may be no more exact.
-_YEARS = range(1826, 2100)
+_YEARS = range(1826, datetime.now().year + 2)
 _UNSET_CLOCKS = {f"{year}-01-01T00:00:00" for year in (1900, 1980, 2000)} | {"1899-12-30T00:00:00"}
 _ZERO_IN_ANY_ZONE = re.compile(r"(1970-01-01|1904-01-01|1969-12-31|1903-12-31)T\d\d:(00|30|45):00|1970-01-01")
 _PACKET = re.compile(rb"<x:xmpmeta.*?</x:xmpmeta>", re.DOTALL)
-_IPTC_DATE, _IPTC_TIME, _IPTC_KEYWORDS = (2, 55), (2, 60), (2, 25)
+_IPTC_DATE, _IPTC_TIME, _IPTC_KEYWORDS, _IPTC_CAPTION = (2, 55), (2, 60), (2, 25), (2, 120)
 
 
 class Tags(NamedTuple):
@@ -50,6 +50,15 @@ class Tags(NamedTuple):
         with suppress(Exception):
             words += bytes(self.exif[ExifTags.Base.XPKeywords]).decode("utf-16le").rstrip("\0").split(";")
         return [word.strip() for word in words if word.strip()]
+
+    def caption(self) -> str:
+        """IPTC's."""
+        return caption.decode(errors="replace") if isinstance(caption := self.iptc.get(_IPTC_CAPTION), bytes) else ""
+
+    def has_place(self) -> bool:
+        with suppress(Exception):
+            return ExifTags.GPS.GPSLatitude in self.exif.get_ifd(ExifTags.IFD.GPSInfo)
+        return False
 
     def _times(self) -> Iterator[object]:
         exif = {}

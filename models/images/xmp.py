@@ -120,7 +120,7 @@ def set_text(structure: Element, name: str, value: str | None) -> None:
 
 def add_structure(parent: Element, name: str, fields: dict[str, str]) -> Element:
     """`parent` is a structure, or for `rdf:li` a list."""
-    structure = _append(parent if name == "rdf:li" else _first_holder(parent), name)
+    structure = _append(parent if name == "rdf:li" else _first_holder(parent), name, *fields)
     structure.set(tag("rdf:parseType"), "Resource")
     for each, value in fields.items():
         _append(structure, each).text = value
@@ -164,7 +164,7 @@ def _first_holder(structure: Element) -> Element:
     return structure if description is None else description
 
 
-def _append(parent: Element, name: str) -> Element:
-    prefix = name.partition(":")[0]
-    is_declared = NAMESPACES[prefix] in parent.nsmap.values()
-    return etree.SubElement(parent, tag(name), nsmap=None if is_declared else {prefix: NAMESPACES[prefix]})
+def _append(parent: Element, name: str, *names_inside: str) -> Element:
+    prefixes = (each.partition(":")[0] for each in (name, *names_inside))
+    undeclared = {each: NAMESPACES[each] for each in prefixes if NAMESPACES[each] not in parent.nsmap.values()}
+    return etree.SubElement(parent, tag(name), nsmap=undeclared)

@@ -1,4 +1,4 @@
-"""The files that belong to a photo: its XMP sidecar, a Takeout's JSON, a Live Photo's clip and an iPhone's edits."""
+"""The files that belong to a photo: its XMP sidecar, a Takeout's JSON, a Live Photo's clip and an editor's settings."""
 
 import posixpath
 import re
@@ -20,7 +20,7 @@ from facereduce.cluster.storage.location import Entry, Location, for_each
 MOST_BYTES = 16 << 20  # of one that is read
 TAR_SAMPLE = 200  # members. To look through a whole tar for sidecars is to read it twice.
 TAKEOUT_NAME = 46  # characters before `.json`, at which Google cuts it
-_READ, _UNREAD = (".xmp", ".json"), (".mov", ".mp4", ".aae")
+_READ, _UNREAD = (".xmp", ".json", ".aae", ".pp3", ".dop"), (".mov", ".mp4")
 _TAKEOUT_PHOTO = re.compile(r"(?P<stem>.*?)(-edited)?(?P<number>\(\d+\))?(?P<suffix>\.\w+)", re.DOTALL)
 
 
@@ -57,8 +57,8 @@ def sidecars_among(paths: Iterable[str]) -> dict[str, list[str]]:
 def _names_for(photo: _Name, owns_short_name: bool) -> Iterator[_Name]:
     """Of a RAW+JPEG pair, `IMG.xmp` is the RAW's."""
     whole = photo.stem + photo.suffix
-    yield _Name(photo.folder, whole, ".xmp")
-    yield from (photo._replace(suffix=suffix) for suffix in (*[".xmp"] * owns_short_name, *_UNREAD))
+    yield from (_Name(photo.folder, whole, suffix) for suffix in (".xmp", ".pp3", ".dop"))
+    yield from (photo._replace(suffix=suffix) for suffix in (*[".xmp"] * owns_short_name, ".aae", *_UNREAD))
     takeout = _TAKEOUT_PHOTO.fullmatch(whole)
     for name, number in [(whole, ""), *([(takeout["stem"] + takeout["suffix"], takeout["number"])] if takeout else [])]:
         for stem in name, f"{name}.supplemental-metadata":

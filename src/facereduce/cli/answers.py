@@ -42,12 +42,11 @@ def faces(
     output: Annotated[str, output_option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file.")],
 ) -> None:
     """A table with one row for each face."""
-    from facereduce import run
-    from facereduce.jobs.export.table import ExportFaces
+    from facereduce.jobs.export.table import export_faces
 
     if not output.partition("?")[0].lower().endswith((".csv", ".tsv", ".parquet", ".jsonl")):
         raise BadParameter("the output must be a .csv, .tsv, .parquet or .jsonl file")
-    run(ExportFaces(), results, output, **engine)
+    export_faces(results, output, **engine)
 
 
 @export.command()

@@ -63,7 +63,7 @@ def test_a_users_file_or_edit_is_never_replaced(tmp_path):
     write(output / "c.jpg", "mine")
     for overwrite in False, True:
         assert run(Reverses(), source, output, overwrite=overwrite, **HERE).spared == [
-            f"{output}/a.jpg is left as it is, since it was edited since facereduce wrote it.",
+            f"{output}/a.jpg is left as it is, since it has been edited.",
             f"{output}/c.jpg is left as it is, since facereduce did not write it.",
         ]
         assert files_in(output) == {"a.jpg": b"retouched", "b.jpg": JPEG[::-1], "c.jpg": b"mine"}

@@ -7,7 +7,7 @@ import pillow_heif
 import pytest
 from photo_files import JPEG, Sizes, dng, zip_of
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
-from support import HERE, SAMPLES, cat, facereduce, write
+from support import HERE, SAMPLES, cat, exiftool, facereduce, write
 
 from facereduce import Result, run
 from facereduce.jobs.duplicates.command import dedup_images
@@ -219,7 +219,7 @@ def test_all_colours_and_frames_must_agree(hopper, tmp_path):
     Image.fromarray((np.asarray(hopper) + np.array([5, 0, -5])).clip(0, 255).astype("u1")).save(photos / "warm.jpg")
     for name, second in ("one.tif", other), ("one again.webp", other), ("two.tif", ImageOps.flip(hopper)):
         hopper.save(photos / name, save_all=True, append_images=[second], quality=90 if "webp" in name else None)
-    assert dropped(photos) == {"one again.webp": "has more bytes"}
+    assert dropped(photos) == {"one again.webp": "has lossless pixels"}
 
 
 @pytest.mark.parametrize("near", [False, True])
@@ -250,3 +250,13 @@ def test_the_date_and_the_upright_picture_are_never_lost(hopper, tmp_path):
     assert dropped(photos) == expected | {"heavier.jpg": "has more pixels"}
     (photos / "larger.jpg").unlink()
     assert dropped(photos) == expected | {"heavier.jpg": "has the date"}
+
+
+@pytest.mark.parametrize(
+    "tag", ["-GPSLatitude=50", "-Caption-Abstract=Admiral", "-Artist=Navy", "-PersonInImage=Grace"]
+)
+def test_the_file_with_the_tags_is_kept(hopper, tmp_path, tag):
+    hopper.save(tmp_path / "in/heavier.jpg", quality=98)
+    hopper.save(tmp_path / "in/tagged.jpg", quality=85)
+    exiftool("-overwrite_original", tag, tmp_path / "in/tagged.jpg")
+    assert list(dropped(tmp_path / "in")) == ["heavier.jpg"]

@@ -12,7 +12,7 @@ import pytest
 from blur import covered_faces
 from photo_files import dng
 from PIL import Image
-from support import HERE, ROOT, SAMPLES, cat, files_in, write
+from support import HERE, ROOT, SAMPLES, cat, exiftool, files_in, write
 
 from facereduce import FaceFinder, FacereduceError, Result, run
 from facereduce.jobs.export.blur import Blur
@@ -185,6 +185,16 @@ def test_corrections_alone_are_a_gallery_and_one_that_cannot_be_placed_stops_it(
     shutil.copy("photos/bo0.jpg", "photos/fo0.jpg")
     with pytest.raises(FacereduceError, match="the picture that was fo0.jpg is not in the input"):
         run(Blur(except_gallery="list"), "photos", "d", **HERE)
+
+
+def test_a_corrected_photo_that_was_renamed_and_then_turned_stops_it(few):
+    write("gallery/corrections.csv", "image_id,x,y,name\nan0.jpg,125,125,\n")
+    run(Blur(except_gallery="gallery"), "photos", "public", **HERE)
+    Path("photos/an0.jpg").rename("photos/new.jpg")
+    assert "new.jpg" not in clear_in(run(Blur(except_gallery="gallery"), "photos", "public", **HERE))
+    exiftool("-overwrite_original", "-n", "-Orientation=6", "photos/new.jpg")
+    with pytest.raises(FacereduceError, match="the picture that was an0.jpg"):
+        run(Blur(except_gallery="gallery"), "photos", "public", **HERE)
 
 
 def test_a_correction_keeps_nobody_clear_who_has_withdrawn(few):

@@ -29,6 +29,9 @@ def test_the_flat_table(event):
     assert [tuple(row[key] for key in ("image_id", "face", "name", "x1", "y1", "x2", "y2")) for row in flat] == expected
     rows = list(csv.DictReader(io.StringIO(Path("flat.csv").read_text())))
     assert len(rows) == len(flat) and "'=1+1" in [row["name"] for row in rows] and "embedding" not in rows[0]
+    write("flat.csv", "my notes")
+    assert "edited" in facereduce("export", "faces", "faces", "-o", "flat.csv", "--overwrite", status=1).stderr
+    assert Path("flat.csv").read_text() == "my notes"
 
 
 def test_crops_come_from_shards_make_a_gallery_and_follow_a_correction(event):

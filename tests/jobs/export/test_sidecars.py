@@ -143,7 +143,21 @@ def test_an_unnamed_region_gets_the_name_and_gives_it_back(tmp_path, region):
 def test_a_region_of_ours_that_its_owner_renamed_is_theirs():
     face = Area(0.5, 0.5, 0.2, 0.2)
     renamed = added(b"", [("Ann", face)]).replace(b"Name>Ann<", b"Name>Her Twin<")
-    assert b"Ann" not in (again := added(renamed, [("Ann", face)])) and b"Her Twin" in again
+    assert b"Ann" not in (again := added(added(renamed, [("Ann", face)]), [("Ann", face)])) and b"Her Twin" in again
+    resized = added(b"", [("Ann", face)]).replace(b"w>0.200000", b"w>0.300000")
+    assert b"0.300000" in added(added(resized, [("Ann", face)]), [("Ann", face)])
+
+
+def test_a_sidecar_elsewhere_starts_from_the_photos_own_and_is_never_another_photos(event):
+    exiftool("-o", "rated.xmp", "-Rating=4")
+    members = {"z.jpg": Path("photos/an0.jpg").read_bytes(), "z.jpg.xmp": Path("rated.xmp").read_bytes()}
+    write("photos/z.zip", zip_of(members))
+    shutil.copy("rated.xmp", "photos/an1.xmp")
+    write("other/an2.jpg", Path("photos/fo0.jpg").read_bytes())
+    run(Faces("gallery", keep_embeddings=True), "photos", "faces", **HERE)
+    (error,) = run(ExportXmp("faces"), "faces", "other", **HERE).errors()
+    assert "another photo" in error["reason"] and not Path("other/an2.jpg.xmp").exists()
+    assert [tags_of(f"other/{name}.jpg.xmp")["Rating"] for name in ("z", "an1")] == [4, 4]
 
 
 def test_names_that_their_owner_has_swapped_stay_swapped():

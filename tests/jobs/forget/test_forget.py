@@ -173,6 +173,17 @@ def test_a_brother_is_kept(shared, models, tmp_path, monkeypatch, capsys, enroll
             assert has_gone if row["image_id"].startswith("Jeb") else row["faces"][0] == earlier["faces"][0]
 
 
+def test_a_brother_whose_name_most_of_their_faces_got_is_kept(shared, models, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for path in (shared / "faults/photos/brothers").glob("*.jpg"):
+        person, is_portrait = path.name.partition("_")[0], int(path.stem[-4:]) < 3
+        write(f"{person.replace('Jeb', 'gallery/Jeb') if is_portrait else 'photos'}/{path.name}", path.read_bytes())
+    run(Faces("gallery", keep_embeddings=True, threshold=0.3), "photos", "named", **HERE)
+    assert set(names_in("named").values()) == {"Jeb"}
+    forget("George", ["named"], yes=True)
+    assert all(name == ("Jeb" if id.startswith("Jeb") else None) for id, name in names_in("named").items())
+
+
 def test_a_confirmed_face_is_kept_and_doubtful_ones_are_shown_apart(event, capsys):
     write("gallery/corrections.csv", "image_id,x,y,name\nfo0.jpg,125,125,Her Twin\n")
     run(Faces("gallery", keep_embeddings=True), "photos", "faces", **HERE)
@@ -204,9 +215,13 @@ def test_only_crops_as_they_were_written_are_deleted_and_the_rest_is_listed(outp
     shutil.copy("photos/an0.jpg", "unsorted/group-0001/only copy.jpg")
     write("gallery/corrections.csv", "image_id,x,y,name\nan0.jpg,125,125,Ann Lee\n")
     exiftool("-o", "photos/old/gone.xmp", "-PersonInImage=Ann Lee", "-XMP:Description=Ann Lee at sea")
+    write("photos/an0.jpg.xmp_original", "Ann Lee")
+    write("flat.csv", Path("flat.csv").read_text() + "my notes")
     forget("gallery/Ann Lee", outputs, yes=True)
     left = capsys.readouterr().out.partition("left to you")[2]
-    assert all(text in left for text in (edited.name, "only copy.jpg", "gone.xmp", "1 lines of"))
+    assert all(
+        text in left for text in (edited.name, "only copy.jpg", "gone.xmp", "xmp_original", "flat.csv", "1 lines of")
+    )
     assert list(Path("crops/Ann Lee").iterdir()) == [edited] and not Path("crops/Zoë/misfiled.jpg").exists()
     assert Path("unsorted/group-0001/only copy.jpg").exists()
     assert Path("photos/old/gone.xmp").read_text().count("Ann Lee") == 1
