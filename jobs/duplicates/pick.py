@@ -36,32 +36,34 @@ class PickCopies(Job):
         same_bytes, first, second = (
             pc.index_in(each, digests).to_numpy() for each in (digests, links["digest"], links["copy"])
         )
-        best = components(len(photos), first, second)[same_bytes]  # so far, only the first of each group
-        reasons = [
-            "it has no copy" if is_read else "it could not be read" for is_read in photos["error"].is_null().to_pylist()
-        ]
-        grouped = np.flatnonzero(np.bincount(best)[best] > 1)
-        grouped = grouped[best[grouped].argsort(kind="stable")]
-        sets = list(filter(len, np.split(grouped, np.flatnonzero(np.diff(best[grouped])) + 1)))
-        compared = links.select(list(VERDICT)).take(pc.index_in(digests, links["copy"].combine_chunks()))
+        pictures = components(len(photos), first, second)[same_bytes]
         facts = photos.drop_columns(list(VERDICT))
+        compared = links.take(pc.index_in(digests, links["copy"].combine_chunks()))
         for name in VERDICT:
             facts = facts.append_column(name, compared[name])
-        partners = keeping.raw_pairs(photos["source"].to_pylist(), photos["image_id"].to_pylist()) if sets else {}
-        for members in sets:
-            rows = [
-                row | {"is_paired": at in partners}
-                for at, row in zip(members, facts.take(members).to_pylist(), strict=True)
-            ]
-            for member, (kept, reason) in zip(members.tolist(), keeping.choose(rows), strict=True):
-                best[member], reasons[member] = members[kept], reason
-        for half, other in partners.items():
-            if best[half] != half and best[other] == other:
-                best[half], reasons[half] = half, f"it makes a RAW+JPEG pair with {photos['image_id'][other]}"
+        best, reasons = _verdicts(facts, pictures)
         keep = best == np.arange(len(photos))
         self.increment("copies", int(np.sum(~keep)))
         verdict = {"group": _group_names(photos, np.flatnonzero(keep)).take(best), "keep": keep, "reason": reasons}
         return pa.table([verdict[name] if name in verdict else photos[name] for name in SCHEMA.names], schema=SCHEMA)
+
+
+def _verdicts(photos: pa.Table, pictures: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """For each photo, the place of the one that is kept in its stead, or its own, and the reason."""
+    best, are_read = np.arange(len(photos)), photos["error"].is_null().to_pylist()
+    reasons = ["it has no copy" if is_read else "it could not be read" for is_read in are_read]
+    grouped = np.flatnonzero(np.bincount(pictures)[pictures] > 1)
+    if not len(grouped := grouped[pictures[grouped].argsort(kind="stable")]):
+        return best, reasons
+    partners = keeping.raw_pairs(photos["source"].to_pylist(), photos["image_id"].to_pylist())
+    photos = photos.append_column("is_paired", pa.array(np.isin(best, list(partners))))
+    for members in np.split(grouped, np.flatnonzero(np.diff(pictures[grouped])) + 1):
+        for member, (kept, reason) in zip(members, keeping.choose(photos.take(members).to_pylist()), strict=True):
+            best[member], reasons[member] = members[kept], reason
+    for half, other in partners.items():
+        if best[half] != half and best[other] == other:
+            best[half], reasons[half] = half, f"it makes a RAW+JPEG pair with {photos['image_id'][other]}"
+    return best, reasons
 
 
 def _group_names(photos: pa.Table, kept: np.ndarray) -> pa.Array:

@@ -8,7 +8,6 @@ import pyarrow as pa
 from facereduce.jobs.faces.gallery import EmbedPortraits
 from facereduce.jobs.faces.model_job import fingerprint_of, model_errors_are_fatal, models_of
 from facereduce.jobs.faces.name import NamesFaces, Naming
-from facereduce.jobs.results.corrections import InputPhoto
 from facereduce.jobs.results.face_rows import FaceRows, about_embeddings, digests_of, row_schema
 from facereduce.jobs.results.provenance import origin_of, outputs_of
 from facereduce.models.pipeline.catalogue import ModelChoice, Path
@@ -68,6 +67,6 @@ class Match(NamesFaces):
         return about | self.naming.describe() | {"origin": self.origin}
 
 
-def _photos_in(files: list[InputFile]) -> Iterator[InputPhoto]:
+def _photos_in(files: list[InputFile]) -> Iterator[tuple[str, str, str | None]]:
     for rows in FaceRows().read_files(files):
         yield from zip(rows["image_id"].to_pylist(), rows["source"].to_pylist(), digests_of(rows), strict=True)

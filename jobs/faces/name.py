@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from facereduce import FacereduceError
 from facereduce.jobs.faces.gallery import EmbedPortraits, check_rate, labelled_photos, person_of
-from facereduce.jobs.results.corrections import Corrections, InputPhoto
+from facereduce.jobs.results.corrections import Corrections, ListPhotos
 from facereduce.jobs.results.corrections_file import FILE_NAME, is_corrections
 from facereduce.jobs.results.face_rows import FaceJob, FlatFaces, count_faces
 from facereduce.jobs.results.forgotten import Forgotten
@@ -151,9 +151,7 @@ class NamesFaces(FaceJob):
         self._state = state
         self.naming.corrections.recall(state)
 
-    def place_corrections(
-        self, photos: Callable[[], Iterable[InputPhoto]], earlier_rows: Iterable[pa.Table] = ()
-    ) -> None:
+    def place_corrections(self, photos: ListPhotos, earlier_rows: Iterable[pa.Table] = ()) -> None:
         self.naming.corrections.place(photos, earlier_rows)
         self.revision = self.naming.revision()
 

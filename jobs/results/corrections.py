@@ -5,13 +5,11 @@ photo's content and the face's box, in a hidden file of the gallery and again in
 """
 
 import json
-import posixpath
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
-from unicodedata import normalize
 
 import pyarrow as pa
 
@@ -19,13 +17,14 @@ from facereduce import FacereduceError
 from facereduce.jobs.results.corrections_file import FILE_NAME, Correction, read_lines
 from facereduce.jobs.results.face_rows import FlatFaces, digests_of
 from facereduce.jobs.results.fetch import is_out_of_reach
+from facereduce.jobs.results.input_photos import InputPhoto, InputPhotos
 from facereduce.jobs.results.names import one_spelling_each, whole_name
 from facereduce.jobs.results.spots import Spot, Spots
 from facereduce.toolkit import InputFile, Location
 
 MEMORY, FORMAT = ".corrections.json", 3
 MOST_REPORTED = 20
-InputPhoto = tuple[str, str, str | None]  # id, source and digest
+ListPhotos = Callable[[], Iterable[tuple[str, str, str | None]]]  # gives the id, source and digest of each
 
 
 class Corrections:
@@ -39,7 +38,7 @@ class Corrections:
         spelt = one_spelling_each([*sorted(self._people), *(line.name for line in lines if line.name)])
         self.lines = [line._replace(name=line.name and spelt[line.name]) for line in lines]
         self.meant_for: dict[str, list[Correction]] = {}  # by id, after `place`
-        self.ambiguous: set[Correction] = set()
+        self._ambiguous: set[Correction] = set()
         self._saved_at = entry.modified if entry else 0
         self._remembered: dict[str, list[Spot]] = {}  # by `_key`
         self._were_in_gallery: set[str] = set()  # the same
@@ -61,47 +60,22 @@ class Corrections:
         by_id = {line: [Spot(line.image_id, None, line.x, line.y)] for line in self.lines}
         self._tie({line: self._remembered.get(_key(line), spots) for line, spots in by_id.items()})
 
-    def place(self, photos: Callable[[], Iterable[InputPhoto]], earlier_rows: Iterable[pa.Table] = ()) -> None:
+    def place(self, photos: ListPhotos, earlier_rows: Iterable[pa.Table] = ()) -> None:
         """Ties each new line to one of the `photos`, or to its photo in the result from which it was written."""
         if not self.lines:
             return
         new = [line for line in self.lines if _key(line) not in self._remembered]
         in_earlier = self._faces_by_id(new, earlier_rows) if new else {}
-        tied = {line: self._remembered.get(_key(line), []) for line in self.lines}
         digests = {spot.digest for spots in [*self._remembered.values(), in_earlier.values()] for spot in spots}
-        names = {file_name(line.image_id) for line in self.lines}
-        by_name, by_digest = defaultdict(list), defaultdict(list)
-        last_seen, by_source = set(self._sources.values()), {}
-        for photo in (
-            each for each in photos() if each[2] in digests or file_name(each[0]) in names or each[1] in last_seen
-        ):
-            by_source[photo[1]] = photo
-            by_name[file_name(photo[0])].append(photo)
-            by_digest[photo[2]].append(photo)
-        # A line whose name was edited is still about the same face.
-        by_point = {(s[0].image_id, s[0].x, s[0].y): s for s in self._remembered.values()}
-        namesakes = {line: _called(line.image_id, by_name[file_name(line.image_id)]) for line in self.lines}
+        found = InputPhotos(photos(), (line.image_id for line in self.lines), digests, set(self._sources.values()))
+        by_point = {(first.image_id, first.x, first.y): [first, *rest] for first, *rest in self._remembered.values()}
+        tied = {line: self._remembered.get(_key(line), []) for line in self.lines}
         for line in new:
-            found, earlier = namesakes[line], in_earlier.get(line)
-            if any(spot.digest in by_digest for spot in by_point.get(line[:3], ())):
-                tied[line] = by_point[line[:3]]
-            elif earlier and (earlier.digest in by_digest or not self._are_older_than_lines(found)):
-                tied[line] = [earlier]
-            elif len({digest for *_, digest in found}) == 1:
-                tied[line] = [Spot(found[0][0], found[0][2], line.x, line.y)]
-            elif found:
-                self.ambiguous.add(line)
-            else:
-                tied[line] = by_point.get(line[:3], [])
+            tied[line] = self._spots_for(line, found, by_point.get(line[:3], []), in_earlier.get(line))
         self._tie(tied)
-        self._present = {spot.digest for spots in tied.values() for spot in spots} & by_digest.keys()
-        self.meant_for = defaultdict(list)
+        self._present, self.meant_for = set(), defaultdict(list)
         for line, spots in tied.items():
-            own = [photo for spot in spots if spot.digest for photo in by_digest.get(spot.digest, ())]
-            in_its_place = [by_source[source]] if (source := self._sources.get(_key(line))) in by_source else []
-            for image_id, *_ in dict.fromkeys(own or namesakes[line] or in_its_place):
-                self.meant_for[image_id].append(line)
-            self._sources |= {_key(line): source for _, source, _ in own[:1]}
+            self._look_up(line, {spot.digest for spot in spots}, found)
 
     def revision(self) -> str:
         ties = [(line, [spot.digest for spot in spots[:1]]) for line, spots in self._tied.items()]
@@ -159,7 +133,7 @@ class Corrections:
         return [line for line in self.lines if line not in matched]
 
     def why_unmatched(self, line: Correction) -> str:
-        if line in self.ambiguous:
+        if line in self._ambiguous:
             return f"several photos are called {line.image_id}. Give more of its path"
         if any(spot.box for spot in self._tied[line]) and not self._present & {s.digest for s in self._tied[line]}:
             return f"the picture that was {line.image_id} is not in the input. For another, move the point by a pixel"
@@ -170,6 +144,29 @@ class Corrections:
             print(f"{FILE_NAME}: {self.why_unmatched(line)}", file=sys.stderr)
         if len(unmatched) > MOST_REPORTED:
             print(f"{FILE_NAME}: {len(unmatched) - MOST_REPORTED:,} more lines meet no face", file=sys.stderr)
+
+    def _spots_for(self, line: Correction, photos: InputPhotos, former: list[Spot], earlier: Spot | None) -> list[Spot]:
+        """`former` are those of a line with this point and another name, and `earlier` is in the earlier result."""
+        namesakes = photos.called(line.image_id)
+        if any(spot.digest in photos.by_digest for spot in former):
+            return former
+        if earlier and (earlier.digest in photos.by_digest or not self._are_older_than_lines(namesakes)):
+            return [earlier]
+        if len({photo.digest for photo in namesakes}) > 1:
+            self._ambiguous.add(line)
+            return []
+        return [Spot(photo.image_id, photo.digest, line.x, line.y) for photo in namesakes[:1]] or former
+
+    def _look_up(self, line: Correction, digests: set[str | None], photos: InputPhotos) -> None:
+        """Notes the photos that the line must meet a face in: its own, or else any with its name or in its place."""
+        namesakes = photos.called(line.image_id)
+        own = [photo for digest in digests for photo in photos.by_digest.get(digest, ())]
+        if own := own or [photo for photo in namesakes if photo.digest in digests]:
+            self._present.update(photo.digest for photo in own)
+            self._sources[_key(line)] = own[0].source
+        in_its_place = photos.by_source.get(self._sources.get(_key(line), ""))
+        for photo in own or namesakes or filter(None, [in_its_place]):
+            self.meant_for[photo.image_id].append(line)
 
     def _tie(self, tied: dict[Correction, list[Spot]]) -> None:
         self._tied, self._spots = tied, Spots(spot for spots in tied.values() for spot in spots)
@@ -195,17 +192,6 @@ class Corrections:
         return any(entry and entry.modified <= self._saved_at for entry in entries)
 
 
-def file_name(image_id: str) -> str:
-    return normalize("NFC", posixpath.basename(image_id))
-
-
 def _key(line: Correction) -> str:
     """It holds no name."""
     return sha256(repr((*line[:3], whole_name(line.name or ""))).encode()).hexdigest()[:16]
-
-
-def _called(image_id: str, photos: list[InputPhoto]) -> list[InputPhoto]:
-    """Those with this id, or else those that would have it from another root or without a clash."""
-    ending = "/" + normalize("NFC", image_id)
-    exact = [photo for photo in photos if normalize("NFC", photo[0]) == ending[1:]]
-    return exact or [photo for photo in photos if any(normalize("NFC", path).endswith(ending) for path in photo[:2])]
