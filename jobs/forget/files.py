@@ -23,6 +23,7 @@ from facereduce.toolkit import InputFile, Location
 Checks = tuple[int, int | None]  # a file's size and CRC-32
 MOST_SHOWN = 20  # of each kind
 _MAY_HOLD_NAMES = re.compile(r"\.xmp[^/]*$|\.([ct]sv|html?|jsonl?|txt)$", re.IGNORECASE)
+EXPORT_TAKES = 3600 * 10**9  # nanoseconds at most, and so does copying one
 _CROP_OF_FORMAT_2 = re.compile(r"[^/]+/[1-5]\.jpg")
 
 
@@ -102,12 +103,12 @@ def in_crops(
                 os.rmdir(file.location.parent.path)  # whose name may be theirs
 
     if doomed or (marker and not is_export):
-        yield Removal(f"{folder}: {len(doomed):,} files of crops", delete)
+        yield Removal(f"{folder}: {len(doomed):,} crops", delete)
 
 
 def _is_crop_of_format_2(file: InputFile, exported: int) -> bool:
     """That kept no record of a group's crops. They are known by their names, their age and how they were saved."""
-    if not _CROP_OF_FORMAT_2.fullmatch(file.name) or file.modified > exported:
+    if not _CROP_OF_FORMAT_2.fullmatch(file.name) or abs(file.modified - exported) > EXPORT_TAKES:
         return False
     image, crop = Image.open(io.BytesIO(file.read())), gallery_crop([])
     Image.new("RGB", (8, 8)).save(sample := io.BytesIO(), "JPEG", quality=crop.quality)
