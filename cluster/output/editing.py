@@ -55,9 +55,11 @@ class StoredOutput:
         return cls(output, ledger) if ledger.run else None
 
     def batches(self) -> Iterator[pa.Table]:
-        if not self._ledger.commits:
-            self._ledger.load(self._run)
-        return (table for file in _files_of_rows(self._ledger) for table in file.tables())
+        """Its rows, and the scans that have none yet."""
+        if not (ledger := self._ledger).commits:
+            ledger.load(self._run)
+        behind_rows = set(ledger.stored((commit for commit in ledger.commits if commit.file("part")), "scan"))
+        return (table for file in _files_of_rows(ledger) if file not in behind_rows for table in file.tables())
 
     def published_rows(self) -> Iterator[pa.Table]:
         """Those of its result alone, less any part that is damaged."""

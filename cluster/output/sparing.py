@@ -23,7 +23,7 @@ def files_to_spare(
     earlier, now = _own_by_path(published), _own_by_path(files)
     if not (folder := workspace.files_folder) or not (earlier or now):
         return {}
-    found, aside = _entries(folder), _entries(workspace.aside)
+    found, aside = _entries(folder, workspace.is_public), _entries(workspace.aside, True)
 
     def differs(file: OutputFile | None, path: str) -> bool:
         place, entry = (folder, found[path]) if path in found else (workspace.aside, aside[path])
@@ -65,6 +65,6 @@ def _own_by_path(files: Sequence[OutputFile]) -> dict[str, OutputFile]:
     return {file.name.removeprefix(JOBS_FILE): file for file in own}
 
 
-def _entries(folder: Location) -> dict[str, Entry]:
+def _entries(folder: Location, with_records: bool) -> dict[str, Entry]:
     """A move that was cut short may have left an empty file, on Azure."""
-    return {entry.name: entry for entry in folder.files(lambda name: name == STATE) if entry.size}
+    return {entry.name: entry for entry in folder.files(lambda name: name == STATE and not with_records) if entry.size}

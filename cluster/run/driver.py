@@ -58,6 +58,9 @@ def run(
         files = job.input_format.with_sidecars(files)
     files, limit = _with_limit(files, job.input_format, settings)
     given = [str(location_of(source)) for sources in named.values() for source in each_source(sources)]
+    if job.writes_files and job.output_settings.public:
+        work_folder(shown).make_folder(private=True)
+        upgrade.move_records(Workspace.for_files_in(shown, public=False), Workspace(output))
     try:
         watching = nullcontext() if settings.local else explaining_sudden_end()
         with watching, Ledger.open(output, settings.overwrite) as ledger, closing(WorkerPool(settings)) as workers:
@@ -118,12 +121,9 @@ def _place_of_rows(job: Job, output: Location, overwrite: bool) -> Location:
     workspace = Workspace.for_files_in(output, public := job.output_settings.public)
     if public and not output.parent.name and output.root:
         raise FacereduceError(f"the run's records would lie beside {output}. Name a folder in it.")
-    run_there = read_record((other := Workspace.for_files_in(output, not public)).run_record)
+    run_there = read_record(Workspace.for_files_in(output, not public).run_record)
     if run_there and not (public and run_there["job"] == type(job).__name__):
         raise FacereduceError(f"{output} holds the files of another job. Use another output.")
-    if public:
-        work_folder(output).make_folder(private=True)
-        upgrade.move_records(other, workspace)
     return workspace.output
 
 

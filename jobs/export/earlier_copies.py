@@ -43,7 +43,7 @@ def spare_copies(files: WrittenFiles, consent: Consent) -> dict[str, Spared]:
         # Format 2 did not record where a copy's photo was.
         is_absent = path not in files.now and not now and (not note or is_out_of_reach(note["source"]))
         if (is_edited or is_absent) and not _may_be_seen(note, now or files.now.get(path), consent):
-            state = "it was retouched" if is_edited else OUT_OF_REACH
+            state = "it was retouched" if is_edited else "its photo is not in the input"
             spared[path] = Spared(f"{state}, and it may show someone who is now to be blurred", is_set_aside=True)
         elif is_absent:
             spared[path] = Spared(OUT_OF_REACH)

@@ -46,6 +46,7 @@ class SidecarEditor:
             given = {each.name for each in here} - {""} or {each.name for each in _on_face(embedded, area)} - {""}
             if given and whole_name(name) not in map(whole_name, given):
                 continue
+            name = next((each for each in given if whole_name(each) == whole_name(name)), name)  # as they spell it
             for region in (each for each in here if each.may_be_a_face and not each.name):
                 xmp.set_text(region.item, region.name_field, name)
                 self._note_name_of(region.item)

@@ -82,7 +82,7 @@ class _Plan:
                     *in_crops(location, self._who, theirs, others, is_export),
                 ]
             if (output := self._stored.get(location)) and "blurs" in output.about:
-                found.append(f"any copy in {location} that shows them. Run `blur` again, and look in what it moves out")
+                found.append(f"any copy in {location} that shows them. Run `blur` again, with --overwrite")
             if not found and location not in self._edits:
                 found.append(f"{location}, in which nothing was found that can be edited")
             yield from found

@@ -62,7 +62,10 @@ class InFaceRows(Forgetting):
     def rows(self, rows: pa.Table) -> pa.Table:
         if not self.count(rows):
             return rows
-        (faces := FlatFaces.of(rows)).forget(self._forgotten, rows)
+        faces = FlatFaces.of(rows)
+        if rows.column_names[0] == "digest":  # a scan, whose name a correction may have overruled
+            faces.blank(self._forgotten.among_names(faces.columns["name"]), "name", "similarity")
+        faces.forget(self._forgotten, rows)
         place = rows.schema.get_field_index("faces")
         return rows.set_column(place, rows.field(place), faces.as_column(len(rows), rows.schema).cast(rows[place].type))
 

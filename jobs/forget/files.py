@@ -36,7 +36,9 @@ Finding = Removal | str  # or what is left to the user
 
 
 def in_report(page: Location) -> Iterator[Finding]:
-    if not page.stat() or is_untouched(page):
+    if not page.stat():
+        yield f"any report that has another name than {page}, which does not exist"
+    elif is_untouched(page):
         yield Removal(f"{page}: the whole report, which `report` makes again", page.delete)
     else:
         yield f"{page}, which was edited, or is not a report"
@@ -86,6 +88,7 @@ def in_crops(
     if not (theirs or marker or is_export):
         return
     files = [InputFile(folder, *entry) for entry in folder.files(Photos().skips) if not entry.problem]
+    files = [file for file in files if not f"{file.location}/".startswith(f"{who.location}/")]  # needed to run it again
     checks = {file: (file.size, zlib.crc32(file.read())) for file in files if file.size in sizes and not file.linked}
     doomed = [file for file in files if checks.get(file) in theirs]
     unknown = [file for file in files if checks.get(file) not in theirs | others] if marker or is_export else []

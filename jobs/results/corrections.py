@@ -136,7 +136,10 @@ class Corrections:
         if line in self._ambiguous:
             return f"several photos are called {line.image_id}. Give more of its path"
         if any(spot.box for spot in self._tied[line]) and not self._present & {s.digest for s in self._tied[line]}:
-            return f"the picture that was {line.image_id} is not in the input. For another, move the point by a pixel"
+            advice = (
+                "If only its tags have changed, run `faces` on it first. For a new picture, move the point by a pixel"
+            )
+            return f"the picture that was {line.image_id} is not in the input. {advice}"
         return f"no face is at {line.x:g}, {line.y:g} in {line.image_id}"
 
     def report(self, unmatched: list[Correction]) -> None:

@@ -35,7 +35,11 @@ class ReadsSidecars(ScanJob):
         beside = SidecarFacts(
             next(filter(None, map(taken_in, packets)), None),
             next(filter(None, (taken_in_takeout(each.data) for each in of_kind(".json"))), None),
-            [f"a sidecar: {photo_digest(each.data)} {each.size}" for each in of_kind(".xmp", ".aae", ".pp3", ".dop")]
+            [
+                f"a sidecar of its own: {photo_digest(each.data)} {each.size}"
+                for each in of_kind(".xmp", ".aae", ".pp3", ".dop")
+            ]
+            + [f"tags in its JSON: {tags}" for each in of_kind(".json") if (tags := _tags_in_takeout(each.data))]
             + [f"a clip: {each.size}" for each in of_kind(".mov", ".mp4")],
         )
         if orientation := next(filter(None, map(orientation_in, packets)), None):
@@ -43,3 +47,12 @@ class ReadsSidecars(ScanJob):
                 (photo := Photo(data)).read_tags()
                 data = data if photo.orientation == orientation else with_orientation(data, orientation)
         return data, json.dumps(beside)
+
+
+def _tags_in_takeout(metadata: bytes) -> str | None:
+    """A digest of them. Its other fields differ from album to album."""
+    with suppress(ValueError, AttributeError, RecursionError):
+        fields = json.loads(metadata)
+        tags = [fields.get("description"), fields.get("people"), fields.get("geoData", {}).get("latitude")]
+        return photo_digest(ascii([each or None for each in tags]).encode()) if any(tags) else None
+    return None

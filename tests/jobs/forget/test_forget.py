@@ -196,6 +196,22 @@ def test_a_confirmed_face_is_kept_and_doubtful_ones_are_shown_apart(event, capsy
     ]
 
 
+@pytest.mark.parametrize("keep_embeddings", [False, True])
+def test_a_face_that_the_gallery_took_for_theirs_is_kept_once_it_is_corrected(event, capsys, keep_embeddings):
+    def rerun():
+        run(Faces("gallery", keep_embeddings=keep_embeddings), "photos", "out", **HERE)
+        return cat("out")[0]["faces"][0]
+
+    rerun()
+    run(ExportXmp("out"), "out", "photos", **HERE)
+    write("gallery/corrections.csv", "image_id,x,y,name\nan0.jpg,125,125,Her Twin\n")
+    before = rerun()
+    forget("gallery/Ann Lee", ["out"], yes=True)
+    assert "Sure: 4 faces" in capsys.readouterr().out
+    write("gallery/corrections.csv", "image_id,x,y,name\nan0.jpg,125,126,Her Twin\n")
+    assert rerun()["name"] == "Her Twin" and rerun().get("embedding") == before.get("embedding")
+
+
 def test_it_is_known_under_another_name_and_after_an_edit_of_tags(event):
     shutil.copy("photos/an0.jpg", "Annie.jpg")
     forget("Annie.jpg", ["faces"], yes=True)
