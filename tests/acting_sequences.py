@@ -24,7 +24,7 @@ from facereduce.models.images import xmp
 
 STEPS = 7
 PEOPLE = "Eileen", "Grace"  # photos with even numbers, and with odd ones
-NUMBERS = [number for number in range(2, 14) if number != 7]
+NUMBERS = 2, 3, 6, 8, 9, 10, 11, 12, 13  # not those on the disk, whose new twin would be taken for a move
 OUTPUTS = "faces", "crops", "photos"
 RATED = '<rdf:RDF xmlns:rdf="{rdf}"><rdf:Description xmlns:xmp="{xmp}" xmp:Rating="5"/></rdf:RDF>'
 

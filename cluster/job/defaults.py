@@ -29,6 +29,9 @@ class WrittenFiles(NamedTuple):
     edited: set[str]  # among those
     now: dict[str, Any]
 
+    def notes_of_new(self) -> list[Any]:
+        return [note for path, note in self.now.items() if path not in self.earlier]
+
 
 class Spared(NamedTuple):
     """A path at which nothing is written or deleted."""

@@ -36,7 +36,10 @@ class ExportCrops(ExportsNamedFaces):
             for row in self.rows_of(batch):
                 wanted |= {_path_of(row, place, face) for place, face in self.named_in(row).items()}
                 known.add(row.get("digest"))
-        without_row = {path: note for path, note in left.items() if note and note["digest"] not in known}
+        # A content that is still there has moved, unless it is there as a twin that had its own crops before.
+        twins = {note["digest"] for note in files.now.values()} - {note["digest"] for note in files.notes_of_new()}
+        moved = known - twins
+        without_row = {path: note for path, note in left.items() if note and note["digest"] not in moved}
         absent = {path for path, note in without_row.items() if is_out_of_reach(note["source"])}
         return dict.fromkeys(absent | (wanted & left.keys()), Spared(OUT_OF_REACH))
 

@@ -37,11 +37,14 @@ def note_on_copy(source: str, digest: str, clear: np.ndarray, people: list[str |
 
 def spare_copies(files: WrittenFiles, consent: Consent) -> dict[str, Spared]:
     by_digest = {note["digest"]: note for note in files.now.values()}
+    moved = {note["digest"] for note in files.notes_of_new()}
     spared, retouched = {}, {}
     for path, note in files.earlier.items():
         is_edited, now = path in files.edited, by_digest.get(note and note["digest"])
         # Format 2 did not record where a copy's photo was.
-        is_absent = path not in files.now and not now and (not note or is_out_of_reach(note["source"]))
+        is_absent = path not in files.now and (
+            not note or (note["digest"] not in moved and is_out_of_reach(note["source"]))
+        )
         if (is_edited or is_absent) and not _may_be_seen(note, now or files.now.get(path), consent):
             state = "it was retouched" if is_edited else "its photo is not in the input"
             spared[path] = Spared(f"{state}, and it may show someone who is now to be blurred", is_set_aside=True)

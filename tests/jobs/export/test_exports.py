@@ -81,6 +81,7 @@ def test_photos_that_cannot_be_reached_keep_their_crops_and_deleted_ones_do_not(
     Path("photos/disk").mkdir()
     for name in "an0.jpg", "an1.jpg":
         Path("photos", name).rename(f"photos/disk/{name}")
+    shutil.copy("photos/disk/an1.jpg", "photos/twin.jpg")
     export()
     before = files_in("crops")
     Path("photos/disk").rename("unmounted")
@@ -89,4 +90,4 @@ def test_photos_that_cannot_be_reached_keep_their_crops_and_deleted_ones_do_not(
         assert len(export(overwrite=overwrite).spared) == 2 and files_in("crops") == before
     Path("unmounted").rename("photos/disk")
     Path("photos/disk/an0.jpg").unlink()
-    assert not export().spared and len(os.listdir("crops/Ann Lee")) == 4
+    assert not export().spared and len(os.listdir("crops/Ann Lee")) == 5
