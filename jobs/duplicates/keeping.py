@@ -24,7 +24,7 @@ _BIN = re.compile(
 _TAKEOUT_BIN = re.compile(r"Google Photos/Bin/")
 _NAMED_AS_A_COPY = re.compile(r"\bcopy\b|[ _]?\(\d+\)\.\w+$", re.IGNORECASE)
 _HEIC_SUFFIXES = ".heic", ".heif", ".hif"
-MASTERS_SHARE = 0.5
+MASTERS_SHARE = 0.5  # of the kept file's pixels. A smaller lossless file is an export, and no master.
 ORIGINALS_SHARE = 0.9  # of the most pixels in its group. A smaller HEIC is itself an export.
 
 
@@ -62,7 +62,7 @@ _REASONS = (
 def choose(rows: Sequence[Row]) -> list[tuple[int, str]]:
     """For each, the place of the one that is kept in its stead, or its own, and the reason."""
     most_pixels, extras = max(map(_pixels, rows)), list(map(_extras, rows))
-    merits = [_merits(row, most_pixels) for row in rows]
+    merits = [_merits(row, len(own), most_pixels) for row, own in zip(rows, extras, strict=True)]
 
     def what_is_lost(place: int, kept: int) -> str | None:
         # A lossless file may be the master from which a larger one was made. A much smaller one is an export.
@@ -127,7 +127,7 @@ def _kind_of(extras: set[str]) -> str:
     return min(extras, default="").partition(":")[0]
 
 
-def _merits(row: Row, most_pixels: int) -> Merits:
+def _merits(row: Row, extras: int, most_pixels: int) -> Merits:
     source, name = row["source"], posixpath.basename(row["image_id"])
     path, suffix = f"{source}/{row['image_id']}", posixpath.splitext(name)[1].lower()
     is_local = os.path.isabs(source)
@@ -140,7 +140,7 @@ def _merits(row: Row, most_pixels: int) -> Merits:
         heic=suffix in _HEIC_SUFFIXES and _pixels(row) >= ORIGINALS_SHARE * most_pixels,
         pixels=_pixels(row),
         upright=bool(row["is_upright"]),
-        extras=len(_extras(row)),
+        extras=extras,
         bytes=row["bytes"] or 0,
         loose=posixpath.basename(source) == name,
         plain_name=not _NAMED_AS_A_COPY.search(name),

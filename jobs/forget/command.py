@@ -10,7 +10,7 @@ from facereduce import FacereduceError
 from facereduce.jobs.faces.model_job import model_errors_are_fatal
 from facereduce.jobs.forget.edits import Forgetting, InCrops, InFaceRows, InIndex, edit_for
 from facereduce.jobs.forget.files import MOST_SHOWN, Checks, Finding, Removal, in_crops, in_report, in_sidecars
-from facereduce.jobs.forget.person import FaceResults, Person
+from facereduce.jobs.forget.person import FaceResults, Person, gallery_of
 from facereduce.jobs.results.corrections import Corrections
 from facereduce.jobs.results.corrections_file import FILE_NAME
 from facereduce.jobs.results.face_rows import FaceRows, is_face_rows
@@ -146,8 +146,7 @@ def _faces_of(who: Person) -> Iterator[str]:
 
 
 def _corrections(about: dict[str, Any], state: Location | None) -> Corrections:
-    folder = (about.get("gallery") or {}).get("folder")
-    (corrections := Corrections(Location.parse(folder) if folder else None)).recall(state)
+    (corrections := Corrections(gallery_of(about))).recall(state)
     return corrections
 
 

@@ -84,14 +84,15 @@ def in_crops(
     folder: Location, who: Person, theirs: set[Checks], others: set[Checks], is_export: bool
 ) -> Iterator[Finding]:
     """A crop is known by its bytes, wherever in the folder it has been moved. Any other photo stays."""
-    sizes, marker = {size for size, _ in theirs | others}, (folder / MARKER).stat()
+    known = theirs | others
+    sizes, marker = {size for size, _ in known}, (folder / MARKER).stat()
     if not (theirs or marker or is_export):
         return
     files = [InputFile(folder, *entry) for entry in folder.files(Photos().skips) if not entry.problem]
     files = [file for file in files if not f"{file.location}/".startswith(f"{who.location}/")]  # needed to run it again
     checks = {file: (file.size, zlib.crc32(file.read())) for file in files if file.size in sizes and not file.linked}
     doomed = [file for file in files if checks.get(file) in theirs]
-    unknown = [file for file in files if checks.get(file) not in theirs | others] if marker or is_export else []
+    unknown = [file for file in files if checks.get(file) not in known] if marker or is_export else []
     alike = set(who.among(unknown)) if unknown else set()
     for file in unknown:
         if file.id in alike and marker and not is_export and _is_crop_of_format_2(file, marker.modified):

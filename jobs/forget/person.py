@@ -121,7 +121,7 @@ class Person:
 
     def _is_another_in_gallery(self, name: str, results: FaceResults, models: Models) -> bool:
         """Such as a brother, whose name the faces of someone outside the gallery may have got."""
-        folder = _gallery_of(results)
+        folder = gallery_of(results.about)
         listed = labelled_photos(folder) if folder and folder.is_folder() else []
         files = [file for file in listed if whole_name(person_of(file.id)) == whole_name(name)]
         if not files or not len(theirs := _embedded(files, models, strict=True)[1]):
@@ -165,7 +165,7 @@ class Person:
                 yield _Seen(own[face], like, name, similarity, bool(confirmed.get(face)))
 
     def _is_from_gallery_of(self, results: FaceResults) -> bool:
-        return str(self.location.parent) == str(_gallery_of(results))
+        return str(self.location.parent) == str(gallery_of(results.about))
 
     def _gallery(self, vectors: np.ndarray, models: Models) -> Gallery:
         if not models.thresholds and self._threshold is None:
@@ -182,8 +182,9 @@ class Person:
         return vectors
 
 
-def _gallery_of(results: FaceResults) -> Location | None:
-    return Location.parse(gallery["folder"]) if (gallery := results.about.get("gallery")) else None
+def gallery_of(about: dict[str, Any]) -> Location | None:
+    folder = (about.get("gallery") or {}).get("folder")
+    return Location.parse(folder) if folder else None
 
 
 def _among(faces: FlatFaces, is_theirs: Callable[[str | None], bool]) -> np.ndarray:

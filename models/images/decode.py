@@ -93,6 +93,11 @@ class Photo:
         self.orientation = self._by_sidecar or self.orientation
         return tags
 
+    def own_orientation(self) -> int:
+        """Without any sidecar's."""
+        (alone := Photo(self.data)).read_tags()
+        return alone.orientation
+
     def later_frames(self) -> Iterator[Image.Image]:
         """The other pages of a scan, or frames of an animation. A preview or a gain map is none."""
         with failures_as_bad_photo():
@@ -118,8 +123,7 @@ class Photo:
             image = self._beyond_pillow.decode() if self._beyond_pillow else self.open()
             if not image.has_transparency_data or image.convert("RGBA").getchannel("A").getextrema() == (255, 255):
                 return b""
-            (own := Photo(self.data)).read_tags()
-            image = upright_image(ImageOps.exif_transpose(image), between(own.orientation, self.orientation))
+            image = upright_image(ImageOps.exif_transpose(image), between(self.own_orientation(), self.orientation))
             image.convert("RGBA").convert("RGB").save(stream := io.BytesIO(), "PPM")
             return stream.getvalue()
 

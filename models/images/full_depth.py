@@ -43,9 +43,8 @@ def read(photo: Photo) -> Picture:
 
 
 def is_deep(photo: Photo) -> bool:
-    """Whether it has more than 8 bits."""
-    photo.read_tags()
-    return not photo.is_jpeg and read(photo).pixels.itemsize > 1
+    """Whether it has more than 8 bits. After `read_tags`."""
+    return read(photo).pixels.itemsize > 1
 
 
 class _Read(NamedTuple):
@@ -128,7 +127,7 @@ def _heif(photo: Photo) -> _Read:
         copy.save(stream := io.BytesIO(), **options)
         return stream.getvalue()
 
-    return _Read(np.array(file), file.info.get("original_orientation") or _own_orientation(photo), write)
+    return _Read(np.array(file), file.info.get("original_orientation") or photo.own_orientation(), write)
 
 
 def _avif(photo: Photo) -> _Read:
@@ -152,7 +151,7 @@ def _jpeg_xl(photo: Photo) -> _Read:
 
     pixels = jpegxl_decode(photo.data, index=0, numthreads=1)
     return _Read(
-        pixels, _own_orientation(photo), lambda new, _: jpegxl_encode(new, lossless=True, effort=3, numthreads=1)
+        pixels, photo.own_orientation(), lambda new, _: jpegxl_encode(new, lossless=True, effort=3, numthreads=1)
     )
 
 
@@ -178,12 +177,6 @@ _BY_FORMAT = {
     "JPEG2000": _jpeg_2000,
     "PPM": _ppm,
 }
-
-
-def _own_orientation(photo: Photo) -> int:
-    """Without any sidecar's."""
-    (alone := Photo(photo.data)).read_tags()
-    return alone.orientation
 
 
 def _webp_chunks(data: bytes) -> list[bytes]:
