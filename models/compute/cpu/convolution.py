@@ -1,4 +1,4 @@
-"""Convolution + PReLU, compiled at start-up for the processor at hand.
+"""Convolution + PReLU, compiled for the processor at hand.
 
 MTCNN's layers have 3 to 64 channels. General libraries spend more time rearranging such thin tensors than
 multiplying them, while a kernel that keeps its sums in registers runs near the processor's peak.
@@ -10,14 +10,15 @@ which `channels` count. Each output is summed in one fixed order, whatever the b
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain
 from math import ceil
 
 import numpy as np
 from llvmlite import ir
 
-from facereduce.models.compute.cpu.ir import F32, I64, Function, Kernel, Processor
+from facereduce.models.compute.cpu.compiling import Kernel, kernel
+from facereduce.models.compute.cpu.ir import F32, I64, Function
+from facereduce.models.compute.cpu.processor import Processor
 
 Vectors = list[ir.Value]
 
@@ -83,8 +84,8 @@ def compile_layer(
     return _winograd(channels, pitch, tile), tile.pack(spread @ weight @ spread.T, bias, slope)
 
 
-@cache
-def _direct(side: int, channels: int, pitch: int, tile: Tile) -> Kernel:
+@kernel
+def _direct(side: int, channels: int, pitch: int, tile: Tile) -> Function:
     f = Function([F32, F32, F32], integers=3)
     source, packed, target, images, height, width = f.args
     out_height, out_width = f.index(height, 1 - side), f.index(width, 1 - side)
@@ -115,11 +116,11 @@ def _direct(side: int, channels: int, pitch: int, tile: Tile) -> Kernel:
                 tile.accumulate(f, sums, [f.at(window, offset) for window in windows], taps)
             outputs = f.at(target, (first, tile.channels), (group, tile.width))
             tile.store_through_prelu(f, sums, f.at(parameters, tile.width), outputs)
-    return f.compile()
+    return f
 
 
-@cache
-def _winograd(channels: int, pitch: int, tile: Tile) -> Kernel:
+@kernel
+def _winograd(channels: int, pitch: int, tile: Tile) -> Function:
     """Winograd's F(2x2, 3x3): a 4 x 4 patch gives 2 x 2 outputs from 16 products for each channel, not 36."""
     f = Function([F32, F32, F32], integers=3)
     source, packed, target, images, height, width = f.args
@@ -175,4 +176,4 @@ def _winograd(channels: int, pitch: int, tile: Tile) -> Kernel:
                     # Backwards, so that where a patch hangs over the edge, the real output is written last.
                     for value, pixel in reversed(list(zip(on_both_axes(gathered, grid), chain(*pixels), strict=True))):
                         f.store_vector(f.prelu(f.fadd(value, bias), slope), f.at(pixel, channel))
-    return f.compile()
+    return f

@@ -1,49 +1,14 @@
-"""Just enough on top of llvmlite to write vector loops and call them on NumPy arrays."""
+"""Just enough on top of llvmlite to write vector loops."""
 
-import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
-import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 
 U8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 F16, F32 = ir.HalfType(), ir.FloatType()
 Index: TypeAlias = ir.Value | int
-Kernel = Callable[..., None]
-
-
-@dataclass(frozen=True)
-class Processor:
-    """What the kernels are shaped for."""
-
-    lanes: int  # floats in a vector register
-    registers: int
-    has_float16: bool = False  # arithmetic, at twice the rate of float32
-    products: Literal["sdot", "vnni", "pmaddwd"] | None = None  # the best instruction for sums of integer products
-
-
-@cache
-def host() -> Processor:
-    features = binding.get_host_cpu_features()
-    if features.get("avx512bw"):
-        return Processor(lanes=16, registers=32, products="vnni" if features.get("avx512vnni") else "pmaddwd")
-    if features.get("avx2"):
-        return Processor(lanes=8, registers=16, products="vnni" if features.get("avxvnni") else "pmaddwd")
-    if features.get("avx"):
-        return Processor(lanes=8, registers=16)
-    if features.get("sse2"):
-        return Processor(lanes=4, registers=16)
-    # On Arm, LLVM lists few of the processor's features, and NumPy knows the rest. Its public list has only
-    # those that it uses itself, which before 2.4 leaves out the dot product.
-    from numpy._core._multiarray_umath import __cpu_features__ as extensions
-
-    if extensions.get("ASIMDHP") and extensions.get("ASIMDDP"):
-        return Processor(lanes=4, registers=32, has_float16=True, products="sdot")
-    return Processor(lanes=4, registers=32)
 
 
 class Function(ir.IRBuilder):
@@ -76,9 +41,9 @@ class Function(ir.IRBuilder):
         self.store(initial, slot)
         return slot
 
-    def scratch(self, floats: int) -> ir.Value:
+    def scratch(self, count: int, number: ir.Type = F32) -> ir.Value:
         with self.goto_entry_block():
-            array = self.alloca(F32, I64(floats))
+            array = self.alloca(number, I64(count))
         array.align = 64
         return array
 
@@ -128,29 +93,13 @@ class Function(ir.IRBuilder):
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), arguments)
 
-    def compile(self) -> Kernel:
-        """Machine code for this processor. The call releases the GIL and checks no bounds."""
-        self.ret_void()
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        features = binding.get_host_cpu_features().flatten() + (",+dotprod,+fullfp16" if host().has_float16 else "")
-        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-            cpu=binding.get_host_cpu_name(), features=features, opt=2, jit=True
-        )
-        module = binding.parse_assembly(str(self.module))
-        module.data_layout = str(machine.target_data)
-        # The loops arrive unrolled and vectorised, so two passes do: the full pipeline is slower and no better.
-        passes = binding.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_instruction_combine_pass()
-        passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
-        engine = binding.create_mcjit_compiler(module, machine)
-        engine.finalize_object()
-        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(self.args))
-        native: Any = signature(engine.get_function_address("kernel"))
-        native.engine = engine  # owns the code
+    def across(self, choice: Literal["fmin", "fmax"], vector: ir.Value) -> ir.Value:
+        """The least or the greatest of its lanes."""
+        lane = vector.type.element
+        chosen = self.intrinsic(f"llvm.vector.reduce.{choice}.v{vector.type.count}{lane.intrinsic_name}", lane, vector)
+        chosen.fastmath.update(["nnan", "nsz"])
+        return chosen
 
-        def kernel(*arguments: np.ndarray | int) -> None:
-            native(*[x.ctypes.data if isinstance(x, np.ndarray) else x for x in arguments])
-
-        return kernel
+    def shuffled(self, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        """These lanes of the two vectors, laid end to end."""
+        return self.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))

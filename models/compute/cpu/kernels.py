@@ -1,17 +1,16 @@
 """Pooling and resampling for the CPU detectors, on the feature maps that convolution.py describes."""
 
-from functools import cache
-
 from llvmlite import ir
 
-from facereduce.models.compute.cpu.ir import F32, I32, I64, U8, Function, Kernel
+from facereduce.models.compute.cpu.compiling import kernel
+from facereduce.models.compute.cpu.ir import F32, I32, I64, U8, Function
 
 PIXEL = 4  # floats in a resampled pixel: red, green, blue and one unused
 SPAN = 16  # bytes of a photo that `area_resample` reads at once
 
 
-@cache
-def max_pool(window: int, channels: int, number: ir.Type = F32) -> Kernel:
+@kernel
+def max_pool(window: int, channels: int, number: ir.Type = F32) -> Function:
     """Stride 2: `kernel(source, target, images, height, width, out_height, out_width)`."""
     f = Function([number, number], integers=5)
     source, target, images, height, width, out_height, out_width = f.args
@@ -27,11 +26,11 @@ def max_pool(window: int, channels: int, number: ir.Type = F32) -> Kernel:
                 best = f.larger(value, best)
             f.store_vector(best, f.load(cursor))
             f.store(f.at(f.load(cursor), channels), cursor)
-    return f.compile()
+    return f
 
 
-@cache
-def area_resample() -> Kernel:
+@kernel
+def area_resample() -> Function:
     """Adaptive average pooling: `kernel(regions, sums, target, count, out_height, out_width, first, stop)`.
 
     A region is int64 (address of its first RGB pixel, bytes in a photo row, width, height), and `SPAN` bytes
@@ -69,4 +68,4 @@ def area_resample() -> Kernel:
                 mean = f.fdiv(f.uitofp(f.load(total), ir.VectorType(F32, PIXEL)), f.splat(area, PIXEL))
                 f.store_vector(f.fmul(f.fsub(mean, constant(127.5)), constant(1 / 128)), f.load(cursor))
                 f.store(f.at(f.load(cursor), PIXEL), cursor)
-    return f.compile()
+    return f

@@ -1,12 +1,11 @@
 """The first layer of YuNet and of SFace: a padded 3 x 3 convolution of RGB bytes, and PReLU."""
 
-from functools import cache
-
 import numpy as np
 from llvmlite import ir
 
+from facereduce.models.compute.cpu.compiling import kernel
 from facereduce.models.compute.cpu.convolution import Tile
-from facereduce.models.compute.cpu.ir import U8, Function, Kernel
+from facereduce.models.compute.cpu.ir import U8, Function
 
 SPAN = 16  # bytes that are converted at once
 SPARE_COLUMNS = 24  # the last tile of a row reads past its end
@@ -17,14 +16,15 @@ def blank_canvas(height: int, width: int, value: int) -> np.ndarray:
     return np.full((height + 3, width + SPARE_COLUMNS, 3), value, np.uint8)
 
 
-@cache
-def stem(stride: int, tile: Tile, number: ir.Type) -> Kernel:
-    """`kernel(canvas, packed, rows, target, out_height, out_width, row_bytes)`, with `packed` from `Tile.pack`.
+@kernel
+def stem(stride: int, tile: Tile, number: ir.Type) -> Function:
+    """`kernel(canvas, packed, rows, target, out_height, out_width, pitch, row_bytes)`
 
-    `rows` is scratch for four rows of the canvas. The target needs room for `tile.pixels` more pixels.
+    `packed` is from `Tile.pack`, and `rows` is scratch for four rows of the canvas. The target's rows are `pitch`
+    pixels apart, and up to `tile.pixels` pixels after the last are overwritten.
     """
-    f = Function([U8, number, number, number], integers=3)
-    canvas, packed, rows, target, out_height, out_width, row_bytes = f.args
+    f = Function([U8, number, number, number], integers=4)
+    canvas, packed, rows, target, out_height, out_width, pitch, row_bytes = f.args
     with f.loop(0, out_height) as y:
         with f.loop(0, f.index((row_bytes, 3)), SPAN) as byte:
             values = f.load_vector(f.at(canvas, (f.index((y, stride)), row_bytes), byte), SPAN)
@@ -36,6 +36,6 @@ def stem(stride: int, tile: Tile, number: ir.Type) -> Kernel:
             with f.loop(0, 3) as dy, f.loop(0, 9) as along:  # three pixels of three colours
                 first = f.at(rows, (dy, row_bytes), (x, 3 * stride), along)
                 tile.accumulate(f, sums, [f.at(first, 3 * stride * pixel) for pixel in range(tile.pixels)], taps)
-            outputs = f.at(target, (f.index((y, out_width), x), tile.channels), (group, tile.width))
+            outputs = f.at(target, (f.index((y, pitch), x), tile.channels), (group, tile.width))
             tile.store_through_prelu(f, sums, f.at(parameters, tile.width), outputs)
-    return f.compile()
+    return f

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from facereduce.models.compute.cpu import kernels
 from facereduce.models.compute.cpu.convolution import Tile, compile_layer
-from facereduce.models.compute.cpu.ir import Processor, host
+from facereduce.models.compute.cpu.processor import Processor, host
 from facereduce.models.compute.frames.host import HostFrames
 from facereduce.models.detectors.mtcnn.backend import Cells, Level
 from facereduce.models.detectors.mtcnn.networks import CELL, STRIDE, network, pooled_size

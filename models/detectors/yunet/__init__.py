@@ -39,7 +39,7 @@ class YuNet:
         weights = read_weights(self.file.checked_path())
         network: Network
         if backend.compiled:
-            from facereduce.models.compute.cpu.ir import host
+            from facereduce.models.compute.cpu.processor import host
             from facereduce.models.detectors.yunet.compiled import CompiledYuNet
 
             network = CompiledYuNet(*weights, host())

@@ -1,6 +1,5 @@
 """YuNet through kernels compiled for this processor, one photo at a time."""
 
-from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -9,8 +8,8 @@ from torch import Tensor
 
 from facereduce.models.compute.cpu import stem
 from facereduce.models.compute.cpu.convolution import Tile
-from facereduce.models.compute.cpu.ir import F16, F32, Processor
 from facereduce.models.compute.cpu.kernels import max_pool
+from facereduce.models.compute.cpu.processor import Processor
 from facereduce.models.compute.frames.host import HostFrames
 from facereduce.models.detectors.yunet import kernels
 from facereduce.models.detectors.yunet.network import Convolution, Unit, heads
@@ -23,8 +22,8 @@ class CompiledYuNet:
     canvas_side = staticmethod(on_grid)
 
     def __init__(self, first: Convolution, units: list[Unit], processor: Processor) -> None:
-        self._number, self._dtype = (F16, "float16") if processor.has_float16 else (F32, "float32")
-        processor = replace(processor, lanes=processor.lanes * (2 if processor.has_float16 else 1))
+        self._number, self._dtype = processor.number, processor.dtype
+        processor = processor.in_own_floats()
         self._first_tile = Tile.fitting(len(first.bias), processor)
         self._first = self._first_tile.pack(*first, slope=np.zeros_like(first.bias)).astype(self._dtype)
         self._units = []
@@ -48,7 +47,7 @@ class CompiledYuNet:
         canvas[1 : 1 + picture.shape[0], 1 : 1 + picture.shape[1]] = picture
         maps, rows = self._empty(height // 2, width // 2, self._first_tile.channels), self._empty(4, *canvas.shape[1:])
         kernel = stem.stem(2, self._first_tile, self._number)
-        kernel(canvas, self._first, rows, maps, *maps.shape[:2], canvas[0].size)
+        kernel(canvas, self._first, rows, maps, *maps.shape[:2], maps.shape[1], canvas[0].size)
         return maps
 
     def unit(self, number: int, maps: np.ndarray, pool: bool = False) -> np.ndarray:

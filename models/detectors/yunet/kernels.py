@@ -1,12 +1,13 @@
 """One YuNet unit as one kernel: the 1 x 1 results pass through four rows of cache and never reach memory."""
 
-from functools import cache, reduce
+from functools import reduce
 
 import numpy as np
 from llvmlite import ir
 
+from facereduce.models.compute.cpu.compiling import kernel
 from facereduce.models.compute.cpu.convolution import Tile
-from facereduce.models.compute.cpu.ir import Function, Kernel
+from facereduce.models.compute.cpu.ir import Function
 from facereduce.models.detectors.yunet.network import Unit
 
 ROWS = 4  # of 1 x 1 results, which give two rows of output
@@ -21,8 +22,8 @@ def pack(unit: Unit, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
     return tile.pack(weight, bias, np.ones_like(bias)), depthwise.reshape(10, -1, tile.lanes).swapaxes(0, 1)
 
 
-@cache
-def separable(channels: int, tile: Tile, relu: bool, pool: bool, number: ir.Type) -> Kernel:
+@kernel
+def separable(channels: int, tile: Tile, relu: bool, pool: bool, number: ir.Type) -> Function:
     """`kernel(source, pointwise, depthwise, scratch, target, height, width)` on one map [height, width, channels].
 
     `scratch` is `ROWS` rows of `width + SPARE_PIXELS` pixels. With `pool`, the sides must be even.
@@ -99,4 +100,4 @@ def separable(channels: int, tile: Tile, relu: bool, pool: bool, number: ir.Type
             fill_row(ahead)
         with f.if_then(f.icmp_signed(">=", y, y.type(0))):
             mix_neighbours(y)
-    return f.compile()
+    return f

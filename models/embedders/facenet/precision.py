@@ -1,9 +1,6 @@
 """FaceNet in the fastest number format that agrees with float32 for the given weights."""
 
-import os
-from contextlib import suppress
 from copy import deepcopy
-from pathlib import Path
 
 import torch
 from torch import Tensor, fx, nn
@@ -13,7 +10,8 @@ from facereduce.models.compute.protocols import Network
 from facereduce.models.compute.sample_crops import agree, sample_crops
 from facereduce.models.embedders.facenet.crops import SIDE
 from facereduce.models.embedders.facenet.network import load_folded, standardised, with_fused_relus
-from facereduce.models.weights.files import ModelFile, cache_folder
+from facereduce.models.weights.files import ModelFile
+from facereduce.models.weights.kept import keep, recall
 from facereduce.models.weights.onnx_session import cpu_session
 
 INT8_RECIPE = 1  # part of the cached model's name: raise it when quantize.py or the calibration changes
@@ -22,8 +20,8 @@ CPU_BATCH, CARD_BATCH = 8, 512
 
 @torch.no_grad()
 def fastest_network(weights: ModelFile, backend: Backend) -> Network:
-    if backend.compiled and (cached := _int8_path(weights)).exists():
-        return _int8(cached.read_bytes())
+    if backend.compiled and (kept := recall(_int8_name(weights))):
+        return _int8(kept)
     trunk, head = load_folded(weights.checked_path())
     exact = in_torch(trunk, head, backend.device, torch.float32)
     if backend.device.type != "cpu":
@@ -39,7 +37,7 @@ def fastest_network(weights: ModelFile, backend: Backend) -> Network:
     for signed_weights in True, False:
         model = quantize.quantized(trunk, head, ranges, signed_weights)
         if agree(network := _int8(model), exact, SIDE, backend.device):
-            _keep(model, _int8_path(weights))
+            keep(_int8_name(weights), model)
             return network
     return exact
 
@@ -60,18 +58,7 @@ def _int8(model: bytes) -> Network:
     return Network(lambda crops: torch.from_numpy(session.run(None, {"crops": crops.numpy()})[0]), "int8", CPU_BATCH)
 
 
-def _int8_path(weights: ModelFile) -> Path:
+def _int8_name(weights: ModelFile) -> str:
     from llvmlite.binding import get_host_cpu_name
 
-    return cache_folder() / f"facenet-{weights.sha256[:16]}-{get_host_cpu_name()}-{INT8_RECIPE}.onnx"
-
-
-def _keep(model: bytes, path: Path) -> None:
-    partial = path.with_suffix(f".{os.urandom(4).hex()}")
-    with suppress(OSError):  # a read-only home costs three seconds at each start, and nothing else
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(model)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+    return f"facenet-{weights.sha256[:16]}-{get_host_cpu_name()}-{INT8_RECIPE}"

@@ -58,7 +58,7 @@ class SFace:
 
         weights = read_weights(self.file.checked_path())
         if backend.compiled:
-            from facereduce.models.compute.cpu.ir import host
+            from facereduce.models.compute.cpu.processor import host
             from facereduce.models.embedders.sface.compiled import CompiledSFace
 
             if host().products:

@@ -1,156 +1,164 @@
 """One SFace block as one kernel, with its 1 x 1 convolution in 8 bits.
 
-The 3 x 3 stays in float32. Each pixel of its result is rounded to 256 steps between that pixel's own least and
-greatest value. So no range is calibrated in advance, and no face, however odd, can leave one.
+The 3 x 3 stays in floats. Each pixel of its result is rounded to steps between that pixel's own least and greatest
+value. So no range is calibrated in advance, and no face, however odd, can leave one.
 """
 
-from collections.abc import Callable
-from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
-from facereduce.models.compute.cpu.convolution import Tile
-from facereduce.models.compute.cpu.ir import F32, I32, I64, Function, Kernel, Processor
+from facereduce.models.compute.cpu.compiling import kernel
+from facereduce.models.compute.cpu.ir import F32, I32, I64, Function
+from facereduce.models.compute.cpu.processor import Processor
+from facereduce.models.compute.cpu.products import Products
 from facereduce.models.embedders.sface.network import Layer
 
-MOST_CHANNELS = 1024
-LEAST_CHANNELS = 64  # of a block's output
-_INTRINSICS: dict[tuple[str | None, int], str] = {
-    ("sdot", 4): "llvm.aarch64.neon.sdot.v4i32.v16i8",
-    ("vnni", 8): "llvm.x86.avx512.vpdpbusd.256",
-    ("vnni", 16): "llvm.x86.avx512.vpdpbusd.512",
-    ("pmaddwd", 8): "llvm.x86.avx2.pmadd.wd",
-    ("pmaddwd", 16): "llvm.x86.avx512.pmaddw.d.512",
-}
+STEPS = 253  # of a byte's 256, since rounding can add one at each end
+LEAST_RANGE = 0.02  # of a pixel, so that its steps to the unit stay within float16
+SUMS_SHRINK = 256  # before they become floats: the largest that there can be then fits float16
+TAP_ROWS = 11  # a bias, a slope and nine taps
 
 
-def tile_for(processor: Processor) -> Tile:
-    """One group of it. A block runs as many as its channels need."""
-    return Tile.fitting(LEAST_CHANNELS, processor)
+class Block(NamedTuple):
+    side: int  # of its input
+    stride: int
+    channels: int
+    out_channels: int
 
 
-def _steps_per_word(processor: Processor) -> int:
-    """Without VNNI, x86's products of bytes saturate, so there a step takes two."""
-    return 2 if processor.products == "pmaddwd" else 4
+def _tile(processor: Processor) -> tuple[int, int]:
+    """The pixels and output channels whose sums stay in registers."""
+    if processor.products == "smmla":
+        return 8, 8
+    return 6, processor.lanes * processor.registers // 8
 
 
 def pack(depthwise: Layer, pointwise: Layer, processor: Processor) -> list[np.ndarray]:
     """The kernel's `taps`, `weights` and `outputs`."""
-    width, per_word = tile_for(processor).width, _steps_per_word(processor)
+    products, (_, width) = Products(processor), _tile(processor)
     weight = pointwise.weight[:, :, 0, 0]
     # PReLU commutes with a positive factor, so each channel can be scaled to even out the rounding on both sides.
     reach = np.linalg.norm(depthwise.weight.reshape(-1, 9), axis=1) + np.abs(depthwise.bias)
     factor = np.sqrt((np.linalg.norm(weight, axis=0) + 1e-6) / (reach + 1e-6))
     weight = weight / factor
-    taps = np.vstack([depthwise.bias * factor, depthwise.slope, depthwise.weight.reshape(-1, 9).T * factor])
+    taps = np.vstack([depthwise.bias * factor, depthwise.slope - 1, depthwise.weight.reshape(-1, 9).T * factor])
     scales = np.abs(weight).max(axis=1).clip(1e-12) / 127
     steps = np.round(weight / scales[:, None])
-    words = steps.reshape(len(steps) // width, width, -1, per_word).swapaxes(1, 2)  # [group, word, output, input]
-    outputs = np.stack([scales, steps.sum(axis=1) * scales, pointwise.bias, pointwise.slope])
-    return [
-        np.ascontiguousarray(taps.reshape(11, -1, processor.lanes).swapaxes(0, 1), np.float32),
-        np.ascontiguousarray(words, np.int8 if per_word == 4 else np.int16),
-        np.ascontiguousarray(outputs.reshape(4, -1, processor.lanes).swapaxes(0, 1), np.float32),
-    ]
+    outputs = np.stack([steps.sum(axis=1) / SUMS_SHRINK, scales * SUMS_SHRINK, pointwise.bias, pointwise.slope - 1])
+
+    def by_vector(rows: np.ndarray) -> np.ndarray:
+        vectors = rows.reshape(len(rows), -1, processor.float_lanes).swapaxes(0, 1)  # [vector, row, lane]
+        return np.ascontiguousarray(vectors, processor.dtype)
+
+    words = steps.reshape(len(steps) // width, width, -1, products.depth).swapaxes(1, 2)  # [tile, word, output, input]
+    return [by_vector(taps), np.ascontiguousarray(words, f"int{products.number.width}"), by_vector(outputs)]
 
 
-@cache
-def block(processor: Processor) -> Kernel:
-    """`kernel(source, zeros, taps, weights, outputs, target, side, stride, channels, out_channels)`
+@kernel
+def block(shape: Block, processor: Processor) -> Function:
+    """`kernel(source, taps, weights, outputs, target)`
 
-    Maps are float32 [side, side, channels], and the target needs room for a tile's more pixels. `zeros` is one pixel.
+    Maps are [side + 2, side + 2, channels]. The kernel first clears the border of its source.
     """
-    f = Function([F32, F32, F32, I32, F32, F32], integers=4)
-    source, zeros, taps, weights, outputs, target, side, stride, channels, out_channels = f.args
-    tile, lanes = tile_for(processor), processor.lanes
-    floats, integers = ir.VectorType(F32, lanes), ir.VectorType(I32, lanes)
-    per_word = _steps_per_word(processor)
-    step_type = ir.IntType(32 // per_word)
-    lowest_step = -128 if processor.products == "sdot" else 0  # it takes signed bytes
-    words = f.udiv(channels, I64(per_word))
-    exact, rounded = f.scratch(MOST_CHANNELS), f.bitcast(f.scratch(tile.pixels * MOST_CHANNELS), I32.as_pointer())
-    word_pitch = MOST_CHANNELS // 2 + 16  # not a power of two, so that the pixels do not share cache sets
-    grids = f.scratch(2 * tile.pixels)  # for each pixel, the size of a step and the value of step 0
-    out_side = f.udiv(side, stride)
+    products, number, lanes = Products(processor), processor.number, processor.float_lanes
+    f = Function([number, number, products.number, number, number], integers=0)
+    source, taps, weights, outputs, target = f.args
+    (side, stride, channels, out_channels), (pixels, width) = shape, _tile(processor)
+    out_side, floats = side // stride, ir.VectorType(number, lanes)
+    zero, together = floats(None), pixels // 2  # so many pixels share each load of a tap
+    exact = f.scratch(together * channels, number)  # [vector, pixel, lane]
+    rounded = f.scratch(pixels * channels, products.number)  # the same
+    grids = f.scratch(2 * pixels, number)  # for each pixel, the size of a step and the value of step 0
 
-    def neighbours(cell: ir.Value) -> list[ir.Value]:
-        y, x = f.mul(f.udiv(cell, out_side), stride), f.mul(f.urem(cell, out_side), stride)
-        places = [(f.index(y, dy), f.index(x, dx)) for dy in (-1, 0, 1) for dx in (-1, 0, 1)]
-        return [
-            f.select(
-                f.and_(f.icmp_unsigned("<", row, side), f.icmp_unsigned("<", column, side)),
-                f.gep(source, [f.index((f.index((row, side), column), channels))]),
-                zeros,
-            )
-            for row, column in places
-        ]
+    def clear_border() -> None:
+        with f.loop(0, side + 2) as along, f.loop(0, channels, lanes) as channel:
+            for y, x in (0, along), (side + 1, along), (along, 0), (along, side + 1):
+                f.store_vector(zero, f.at(source, (y, (side + 2) * channels), (x, channels), channel))
 
-    def across_lanes(choose: Callable[[ir.Value, ir.Value], ir.Value], vector: ir.Value) -> ir.Value:
-        """The choice among all the lanes, in every lane."""
-        for distance in (1 << bit for bit in range(lanes.bit_length() - 1)):
-            vector = choose(vector, f.shuffle_vector(vector, vector, integers([k ^ distance for k in range(lanes)])))
-        return vector
+    def row_and_column(cell: ir.Value) -> tuple[ir.Value, ir.Value]:
+        cell = f.least(cell, out_side**2 - 1)  # the last tile repeats its last cell
+        return f.udiv(cell, I64(out_side)), f.urem(cell, I64(out_side))
 
-    def mix_neighbours(cell: ir.Value) -> tuple[ir.Value, ir.Value]:
-        """Fills `exact`, and gives its least and greatest value."""
-        pixels, least, greatest = neighbours(cell), f.variable(floats(None)), f.variable(floats(None))
+    def leaky(value: ir.Value, slope_less_one: ir.Value) -> ir.Value:
+        return f.multiply_add(f.smaller(value, zero), slope_less_one, value)
+
+    def mix_neighbours(first: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
+        """Fills `exact`, and gives each pixel's least and greatest value."""
+        places = [row_and_column(f.index(first, pixel)) for pixel in range(together)]
+        corners = [f.at(source, (f.index((y, side + 2), x), stride * channels)) for y, x in places]
+        ranges = [(f.variable(zero), f.variable(zero)) for _ in corners]
         with f.loop(0, channels, lanes) as channel:
-            bias, slope, *own = (f.load_vector(f.at(taps, (channel, 11), k * lanes), lanes) for k in range(11))
-            value = bias
-            for pixel, tap in zip(pixels, own, strict=True):
-                value = f.multiply_add(f.load_vector(f.at(pixel, channel), lanes), tap, value)
-            value = f.prelu(value, slope)
-            f.store_vector(value, f.at(exact, channel))
-            f.store(f.smaller(f.load(least), value), least)
-            f.store(f.larger(f.load(greatest), value), greatest)
-        return across_lanes(f.smaller, f.load(least)), across_lanes(f.larger, f.load(greatest))
+            rows, windows = f.at(taps, (channel, TAP_ROWS)), [f.at(corner, channel) for corner in corners]
+            values = [f.load_vector(rows, lanes)] * together
+            for k, (dy, dx) in enumerate(np.ndindex(3, 3)):
+                tap = f.load_vector(f.at(rows, (2 + k) * lanes), lanes)
+                inputs = (f.load_vector(f.at(each, (dy * (side + 2) + dx) * channels), lanes) for each in windows)
+                values = [f.multiply_add(each, tap, value) for each, value in zip(inputs, values, strict=True)]
+            slope = f.load_vector(f.at(rows, lanes), lanes)
+            for pixel, (value, (least, greatest)) in enumerate(zip(values, ranges, strict=True)):
+                f.store_vector(value := leaky(value, slope), f.at(exact, (channel, together), pixel * lanes))
+                f.store(f.smaller(f.load(least), value), least)
+                f.store(f.larger(f.load(greatest), value), greatest)
+        return [(f.across("fmin", f.load(least)), f.across("fmax", f.load(greatest))) for least, greatest in ranges]
 
-    def round_pixel(pixel: ir.Value, least: ir.Value, greatest: ir.Value) -> None:
-        least, greatest = (f.extract_element(each, I32(0)) for each in (least, greatest))
-        size = f.fdiv(f.fadd(f.fsub(greatest, least), F32(1e-20)), F32(255))
-        per_unit = f.fdiv(F32(1), size)
-        start = f.fsub(F32(0.5), f.fmul(least, per_unit))
-        f.store(size, f.at(grids, (pixel, 2)))
-        f.store(f.multiply_add(size, F32(-lowest_step), least), f.at(grids, (pixel, 2), 1))
-        steps = f.bitcast(f.at(rounded, (pixel, word_pitch)), step_type.as_pointer())
-        with f.loop(0, channels, 16) as channel:
-            value = f.multiply_add(f.load_vector(f.at(exact, channel), 16), f.splat(per_unit, 16), f.splat(start, 16))
-            whole = f.trunc(f.fptosi(value, ir.VectorType(I32, 16)), ir.VectorType(step_type, 16))
-            f.store_vector(f.add(whole, f.splat(step_type(lowest_step), 16)), f.at(steps, channel))
+    def round_pixels(first: ir.Value, ranges: list[tuple[ir.Value, ir.Value]]) -> None:
+        """From `whole` up, floats are whole numbers, and their low byte counts. So one multiply-add rounds a value."""
+        whole = 2.0 ** np.finfo(processor.dtype).nmant
+        lowest_step = -128 if products.takes_signed_inputs else 0
+        step_zero, lines = whole + 256, []
+        for pixel, (least, greatest) in enumerate(ranges):
+            size = f.fmul(f.fadd(f.fsub(greatest, least), number(LEAST_RANGE)), number(1 / STEPS))
+            per_unit = f.fdiv(number(1), size)
+            start = f.fsub(number(step_zero + lowest_step + 1), f.fmul(least, per_unit))
+            f.store(size, f.at(grids, (first, 2), 2 * pixel))
+            f.store(f.fmul(f.fsub(number(step_zero), start), size), f.at(grids, (first, 2), 2 * pixel + 1))
+            lines.append((f.splat(per_unit, lanes), f.splat(start, lanes)))
+        bits, steps = ir.VectorType(ir.IntType(8 * processor.dtype.itemsize), lanes), f.at(rounded, (first, lanes))
+        with f.loop(0, channels, lanes) as channel:
+            for pixel, line in enumerate(lines):
+                value = f.multiply_add(f.load_vector(f.at(exact, (channel, together), pixel * lanes), lanes), *line)
+                low = f.trunc(f.and_(f.bitcast(value, bits), bits(255)), ir.VectorType(products.number, lanes))
+                f.store_vector(low, f.at(steps, (channel, pixels), pixel * lanes))
 
-    def add_products(total: ir.Value, steps: ir.Value, weight: ir.Value) -> ir.Value:
-        """In each lane, the sum of the products of one word's steps and weights."""
-        name, words = _INTRINSICS[processor.products, lanes], [f.splat(steps, lanes), weight]
-        if processor.products == "vnni":  # as whole words, which is the form that every LLVM takes
-            return f.intrinsic(name, integers, total, *words)
-        operands = [f.bitcast(each, ir.VectorType(step_type, per_word * lanes)) for each in words]
-        if processor.products == "pmaddwd":
-            return f.add(total, f.intrinsic(name, integers, *operands))
-        return f.intrinsic(name, integers, total, *operands)
+    def sums_for(out_channel: ir.Value) -> list[list[ir.Value]]:
+        """int32 [pixel, vector]"""
+        nothing = ir.VectorType(I32, processor.lanes)(None)
+        sums = {
+            pixel: [f.variable(nothing) for _ in range(0, width, products.outputs)]
+            for pixel in range(0, pixels, products.pixels)
+        }
+        with f.loop(0, channels, lanes) as channel:
+            steps, words = f.at(rounded, (channel, pixels)), f.at(weights, (out_channel, channels), (channel, width))
+            for lane in range(0, lanes, products.depth):
+                places = (lane * width + output * products.depth for output in range(0, width, products.outputs))
+                row = [products.weights(f, f.at(words, place)) for place in places]
+                for pixel, own in sums.items():
+                    inputs = products.inputs(f, f.at(steps, pixel * lanes + lane))
+                    for weight, total in zip(row, own, strict=True):
+                        f.store(products.add(f, f.load(total), inputs, weight), total)
+        return [vector for own in sums.values() for vector in products.by_pixel(f, [f.load(each) for each in own])]
 
-    def mix_channels(first: ir.Value, out_channel: ir.Value) -> None:
-        sums = [[f.variable(integers(None)) for _ in range(tile.vectors)] for _ in range(tile.pixels)]
-        with f.loop(0, words) as word:
-            row = tile.row(f, f.at(weights, (out_channel, words), (word, tile.width)))
-            for pixel, pixel_sums in enumerate(sums):
-                steps = f.load(f.at(rounded, pixel * word_pitch, word))
-                for weight, total in zip(row, pixel_sums, strict=True):
-                    f.store(add_products(f.load(total), steps, weight), total)
-        for v in range(tile.vectors):
-            channel = f.index(out_channel, v * lanes)
-            scale, weight_sum, bias, slope = (
-                f.load_vector(f.at(outputs, (channel, 4), k * lanes), lanes) for k in range(4)
+    def mix_channels(places: list[ir.Value], out_channel: ir.Value) -> None:
+        sums, shrink = sums_for(out_channel), f.splat(F32(1 / SUMS_SHRINK), lanes)
+        for output in range(0, width, lanes):
+            channel = f.index(out_channel, output)
+            weight_sum, scale, bias, slope = (
+                f.load_vector(f.at(outputs, (channel, 4), row * lanes), lanes) for row in range(4)
             )
-            for pixel, pixel_sums in enumerate(sums):
+            for pixel, (total, place) in enumerate(zip(sums, places, strict=True)):
                 size, origin = (f.splat(f.load(f.at(grids, 2 * pixel + k)), lanes) for k in (0, 1))
-                products = f.fmul(f.sitofp(f.load(pixel_sums[v]), floats), size)
-                value = f.multiply_add(products, scale, f.multiply_add(weight_sum, origin, bias))
-                f.store_vector(f.prelu(value, slope), f.at(target, (f.index(first, pixel), out_channels), channel))
+                own = f.sitofp(f.shuffled(total, total, range(output, output + lanes)), shrink.type)
+                value = f.multiply_add(weight_sum, origin, f.fmul(f.fptrunc(f.fmul(own, shrink), floats), size))
+                f.store_vector(leaky(f.multiply_add(value, scale, bias), slope), f.at(place, channel))
 
-    with f.loop(0, f.mul(out_side, out_side), tile.pixels) as first:
-        with f.loop(0, tile.pixels) as pixel:
-            round_pixel(pixel, *mix_neighbours(f.add(first, pixel)))
-        with f.loop(0, out_channels, tile.width) as out_channel:
-            mix_channels(first, out_channel)
-    return f.compile()
+    clear_border()
+    with f.loop(0, out_side**2, pixels) as first:
+        with f.loop(0, pixels, together) as pixel:
+            round_pixels(pixel, mix_neighbours(f.add(first, pixel)))
+        cells = (row_and_column(f.index(first, pixel)) for pixel in range(pixels))
+        places = [f.at(target, (f.index((y, out_side + 2), x, out_side + 3), out_channels)) for y, x in cells]
+        with f.loop(0, out_channels, width) as out_channel:
+            mix_channels(places, out_channel)
+    return f

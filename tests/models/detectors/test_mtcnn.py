@@ -5,7 +5,7 @@ from PIL import Image
 from support import SAMPLES
 from tensors import BACKENDS, COMPILED, IN_TORCH, frames_of
 
-from facereduce.models.compute.cpu.ir import Processor
+from facereduce.models.compute.cpu.processor import Processor
 from facereduce.models.core.boxes import suppress
 from facereduce.models.core.stopwatch import Stopwatch
 from facereduce.models.detectors.mtcnn import Mtcnn

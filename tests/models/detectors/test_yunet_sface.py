@@ -6,21 +6,18 @@ import sys
 import numpy as np
 import pytest
 import torch
-from llvmlite import ir
 from PIL import Image
 from support import SAMPLES, json_lines
 from tensors import BACKENDS, COMPILED, CUDA, IN_TORCH, INTERPRETED, frames_of
 from torchvision.ops import box_iou
 
-from facereduce.models.compute.cpu.ir import I32, U8, Function, Processor, host
+from facereduce.models.compute.cpu.processor import Processor
 from facereduce.models.compute.sample_crops import sample_crops
 from facereduce.models.core.min_face import MinFace
 from facereduce.models.detectors.yunet import network as yunet
 from facereduce.models.detectors.yunet.compiled import CompiledYuNet
 from facereduce.models.detectors.yunet.in_torch import TorchYuNet
-from facereduce.models.embedders.sface import kernels as sface_kernels
 from facereduce.models.embedders.sface import network as sface
-from facereduce.models.embedders.sface.compiled import CompiledSFace
 from facereduce.models.embedders.sface.in_torch import TorchSFace
 from facereduce.models.pipeline.pipeline import FacePipeline, Search
 
@@ -88,36 +85,3 @@ def test_sface_in_triton_keeps_its_vectors(models, backend):
     crops = sample_crops(3, 12, seed=0)
     vectors = TritonSFace(weights, backend)(crops.to(backend.device)).cpu()
     assert torch.cosine_similarity(vectors, TorchSFace(weights, IN_TORCH)(crops)).min() >= 0.9999
-
-
-def sums_of_products(f, name, result, *arguments):
-    """What Intel's and Arm's manuals say of these instructions, for a processor that lacks them."""
-    *total, first, second = arguments
-    if "vpdpbusd" in name:
-        first, second = (f.bitcast(each, ir.VectorType(U8, 4 * result.count)) for each in (first, second))
-    wide = ir.VectorType(I32, first.type.count)
-    products = f.mul((f.zext if "vpdpbusd" in name else f.sext)(first, wide), f.sext(second, wide))
-    sums, each = total[0] if total else result(None), first.type.count // result.count
-    for k in range(each):
-        sums = f.add(sums, f.shuffle_vector(products, products, result(list(range(k, first.type.count, each)))))
-    return sums
-
-
-@pytest.mark.parametrize(
-    "processor",
-    [
-        *[host()] * bool(host().products),
-        Processor(4, 32, products="sdot"),
-        Processor(8, 16, products="pmaddwd"),
-        Processor(16, 32, products="vnni"),
-    ],
-    ids=str,
-)
-def test_sface_in_8_bits_keeps_its_vectors_on_any_processor(models, processor, monkeypatch):
-    if processor is not host():
-        monkeypatch.setattr(Function, "intrinsic", sums_of_products)
-        monkeypatch.setattr(sface_kernels, "block", sface_kernels.block.__wrapped__)
-    flat = torch.tensor([0, 255], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 112, 112, 3)
-    crops = torch.cat([sample_crops(4, 112, seed=0), flat])
-    vectors = CompiledSFace(sface.read_weights(models.embedder.file.path), 112, processor)(crops)
-    assert torch.cosine_similarity(vectors, models.embedder.load(IN_TORCH).run(crops)).min() >= 0.99

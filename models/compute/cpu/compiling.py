@@ -1,0 +1,82 @@
+"""From a function's description to machine code that is called on NumPy arrays, and kept for later runs."""
+
+import ctypes
+import hashlib
+import inspect
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, ParamSpec
+
+import llvmlite
+import numpy as np
+from llvmlite import binding
+
+from facereduce.models.compute.cpu.ir import Function
+from facereduce.models.compute.cpu.processor import host_target
+from facereduce.models.weights.kept import keep, recall
+
+Kernel = Callable[..., None]
+Shape = ParamSpec("Shape")
+
+
+def kernel(describe: Callable[Shape, Function]) -> Callable[Shape, Kernel]:
+    """Turns a function that describes a kernel into one that gives it. A call releases the GIL and checks no bounds.
+
+    The code is kept by the arguments and by the source of this folder and the describing module, so use no other.
+    """
+
+    @cache
+    @wraps(describe)
+    def compiled(*shape: Any, **named: Any) -> Kernel:
+        sources = _digest_of_sources(Path(inspect.getfile(describe)))
+        recipe = describe.__name__, shape, named, sources, llvmlite.__version__, host_target()
+        name = f"kernels/{hashlib.sha256(_spelt_out(recipe).encode()).hexdigest()[:32]}"
+        if not (code := recall(name)):
+            keep(name, code := machine_code(describe(*shape, **named), _machine()))
+        return _loaded(code)
+
+    return compiled  # type: ignore[return-value]
+
+
+def machine_code(function: Function, machine: binding.TargetMachine) -> bytes:
+    function.ret_void()
+    module = binding.parse_assembly(str(function.module))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    # The loops arrive unrolled and vectorised, so two passes do: the full pipeline is slower and no better.
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+    return machine.emit_object(module)
+
+
+def _machine() -> binding.TargetMachine:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    triple, name, features = host_target()
+    return binding.Target.from_triple(triple).create_target_machine(cpu=name, features=features, opt=2, jit=True)
+
+
+def _loaded(code: bytes) -> Kernel:
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    native: Any = ctypes.CFUNCTYPE(None)(engine.get_function_address("kernel"))
+    native.engine = engine  # owns the code
+
+    def call(*arguments: np.ndarray | int) -> None:
+        native(*[ctypes.c_int64(each.ctypes.data if isinstance(each, np.ndarray) else each) for each in arguments])
+
+    return call
+
+
+def _spelt_out(value: Any) -> str:
+    """The `repr` of an LLVM type may hold an address."""
+    return f"({', '.join(map(_spelt_out, value))})" if isinstance(value, tuple) else str(value)
+
+
+@cache
+def _digest_of_sources(describing: Path) -> str:
+    paths = [describing, *sorted(Path(__file__).parent.glob("*.py"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
