@@ -1,6 +1,7 @@
 """What the jobs that run the face models share: choosing a device and loading the pipeline on it."""
 
 import copy
+import gc
 import re
 import shutil
 import sys
@@ -16,7 +17,7 @@ from facereduce.models.pipeline.catalogue import ModelChoice, Models, how_to_nam
 from facereduce.toolkit import ExtendedJob, Format, Workers
 
 if TYPE_CHECKING:
-    from facereduce.models.pipeline.pipeline import Faces, Search
+    from facereduce.models.pipeline.pipeline import FacePipeline, Faces, Search
 
 WORKERS_PER_GPU = 4
 CARD_BATCH_BYTES = 64 << 20  # the decoding threads run dry at the end of each batch
@@ -28,6 +29,18 @@ def model_errors_are_fatal() -> Iterator[None]:
         yield
     except ModelError as error:
         raise FacereduceError(str(error)) from None
+
+
+def loaded_pipeline(models: Models, device: str) -> "FacePipeline":
+    was_collecting = gc.isenabled()
+    gc.disable()  # importing torch makes no garbage, and looking for some would add a sixth to its second
+    try:
+        from facereduce.models.pipeline.pipeline import load_pipeline
+    finally:
+        if was_collecting:
+            gc.enable()
+    with model_errors_are_fatal():
+        return load_pipeline(models, device)
 
 
 class ModelJob(ExtendedJob):
@@ -61,11 +74,8 @@ class ModelJob(ExtendedJob):
             self.max_workers = 1 if self.device == "mps" else self.workers_per_gpu
 
     def setup(self) -> None:
-        from facereduce.models.pipeline.pipeline import load_pipeline
-
         device = f"cuda:{self.gpu_index or 0}" if self.device == "cuda" else self.device
-        with model_errors_are_fatal():
-            self._pipeline = load_pipeline(self.models, device)
+        self._pipeline = loaded_pipeline(self.models, device)
 
     def find_faces(self, batch: pa.Table, search: "Search") -> "Faces":
         with self.device_errors_are_transient():

@@ -1,8 +1,6 @@
 """From a function's description to machine code that is called on NumPy arrays, and kept for later runs."""
 
 import ctypes
-import hashlib
-import inspect
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
@@ -14,7 +12,7 @@ from llvmlite import binding
 
 from facereduce.models.compute.cpu.ir import Function
 from facereduce.models.compute.cpu.processor import host_target
-from facereduce.models.weights.kept import keep, recall
+from facereduce.models.weights.kept import made_once
 
 Kernel = Callable[..., None]
 Shape = ParamSpec("Shape")
@@ -25,16 +23,13 @@ def kernel(describe: Callable[Shape, Function]) -> Callable[Shape, Kernel]:
 
     The code is kept by the arguments and by the source of this folder and the describing module, so use no other.
     """
+    sources = Path(describe.__code__.co_filename), *sorted(Path(__file__).parent.glob("*.py"))
 
     @cache
     @wraps(describe)
     def compiled(*shape: Any, **named: Any) -> Kernel:
-        sources = _digest_of_sources(Path(inspect.getfile(describe)))
-        recipe = describe.__name__, shape, named, sources, llvmlite.__version__, host_target()
-        name = f"kernels/{hashlib.sha256(_spelt_out(recipe).encode()).hexdigest()[:32]}"
-        if not (code := recall(name)):
-            keep(name, code := machine_code(describe(*shape, **named), _machine()))
-        return _loaded(code)
+        recipe = _spelt_out((describe.__name__, shape, *named.items(), llvmlite.__version__, host_target()))
+        return _loaded(made_once(lambda: machine_code(describe(*shape, **named), _machine()), recipe, sources))
 
     return compiled  # type: ignore[return-value]
 
@@ -74,9 +69,3 @@ def _loaded(code: bytes) -> Kernel:
 def _spelt_out(value: Any) -> str:
     """The `repr` of an LLVM type may hold an address."""
     return f"({', '.join(map(_spelt_out, value))})" if isinstance(value, tuple) else str(value)
-
-
-@cache
-def _digest_of_sources(describing: Path) -> str:
-    paths = [describing, *sorted(Path(__file__).parent.glob("*.py"))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -50,9 +50,10 @@ class Tile:
 
     def pack(self, weight: np.ndarray, bias: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """Parameters in the order that the kernels read them: [group, bias + slope + taps, channel]."""
-        taps = weight.transpose(2, 3, 1, 0).reshape(-1, len(weight))
-        rows = np.pad(np.vstack([bias, slope, taps]), ((0, 0), (0, self.channels - len(weight))))
-        return np.ascontiguousarray(rows.reshape(len(rows), self.groups, -1).swapaxes(0, 1), np.float32)
+        taps = weight.transpose(0, 2, 3, 1).reshape(len(weight), -1)
+        rows = np.zeros((self.channels, 2 + taps.shape[1]), np.float32)
+        rows[: len(weight), 0], rows[: len(weight), 1], rows[: len(weight), 2:] = bias, slope, taps
+        return np.ascontiguousarray(rows.reshape(self.groups, self.width, -1).swapaxes(1, 2))
 
     def row(self, f: Function, pointer: ir.Value) -> Vectors:
         return [f.load_vector(f.at(pointer, v * self.lanes), self.lanes) for v in range(self.vectors)]

@@ -13,14 +13,11 @@ from facereduce.models.core.crop_geometry import crop
 class HostFrames:
     def __init__(self, images: Sequence[Image.Image]) -> None:
         self._images = images
-        self._arrays: dict[int, np.ndarray] = {}
         self.sizes = np.array([image.size for image in images], np.int64).reshape(-1, 2)
 
-    def array(self, photo: int) -> np.ndarray:
-        """uint8 [height, width, 3]"""
-        if photo not in self._arrays:
-            self._arrays[photo] = np.asarray(self._images[photo])
-        return self._arrays[photo]
+    def array(self, photo: int, box: tuple[int, int, int, int] | None = None) -> np.ndarray:
+        """The photo or a part of it, as uint8 [height, width, 3]. What lies outside the photo is black."""
+        return np.asarray(self._images[photo].crop(box) if box else self._images[photo])
 
     def quartered(self, photos: np.ndarray) -> "HostFrames":
         images = (self._images[photo] for photo in photos)

@@ -35,16 +35,17 @@ class CompiledYuNet:
     def __call__(self, frames: HostFrames, canvases: np.ndarray) -> list[Tensor]:
         outputs = []
         for photo, left, top, width, height in canvases.tolist():
-            picture = frames.array(photo)[top : top + height, left : left + width]
-            outputs.append(heads(self, self._first_layer(picture, height, width)))
+            picture = frames.array(photo, (left, top, left + width, top + height))
+            outputs.append(heads(self, self._first_layer(picture)))
         return [
             torch.from_numpy(np.concatenate([each.reshape(-1, 16) for each in maps]))
             for maps in zip(*outputs, strict=True)
         ]
 
-    def _first_layer(self, picture: np.ndarray, height: int, width: int) -> np.ndarray:
+    def _first_layer(self, picture: np.ndarray) -> np.ndarray:
+        height, width, _ = picture.shape
         canvas = stem.blank_canvas(height, width, 0)
-        canvas[1 : 1 + picture.shape[0], 1 : 1 + picture.shape[1]] = picture
+        canvas[1 : 1 + height, 1 : 1 + width] = picture
         maps, rows = self._empty(height // 2, width // 2, self._first_tile.channels), self._empty(4, *canvas.shape[1:])
         kernel = stem.stem(2, self._first_tile, self._number)
         kernel(canvas, self._first, rows, maps, *maps.shape[:2], maps.shape[1], canvas[0].size)

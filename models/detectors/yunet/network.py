@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
-import onnx
 
-from facereduce.models.weights.onnx_weights import constants_of
+from facereduce.models.weights.kept import read_once
 
 STRIDES = (8, 16, 32)
 BACKBONE_UNITS = 17
@@ -26,8 +25,13 @@ class Unit(NamedTuple):
     relu: bool
 
 
+@read_once
 def read_weights(path: Path) -> tuple[Convolution, list[Unit]]:
     """The first convolution, which takes RGB, and the units. The last three are the heads, one for each stride."""
+    import onnx
+
+    from facereduce.models.weights.onnx_weights import constants_of
+
     graph = onnx.load(path).graph
     known = constants_of(graph)
     first, *rest = (Convolution(*(known[name] for name in n.input[1:])) for n in graph.node if n.op_type == "Conv")

@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 
-from facereduce.models.weights.onnx_weights import attributes_of, batch_norm_as_line, constants_of
+from facereduce.models.weights.kept import read_once
 
 MID_GREY = 127.5  # the network's zero
 
@@ -27,7 +26,12 @@ class Weights(NamedTuple):
     dense_bias: np.ndarray
 
 
+@read_once
 def read_weights(path: Path) -> Weights:
+    import onnx
+
+    from facereduce.models.weights.onnx_weights import attributes_of, batch_norm_as_line, constants_of
+
     graph = onnx.load(path).graph
     known = constants_of(graph)
     convolutions, norms, prelus, (dense,), (scaling,) = (

@@ -1,5 +1,7 @@
 """The command line. A job is imported only once it is chosen."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -38,6 +40,7 @@ def _before_any_command(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    atexit.register(gc.freeze)  # or Python's last collection would walk all that torch and Ray have made
     enter_submitters_folder()
     try:
         app(prog_name="facereduce")

@@ -5,6 +5,7 @@ import pytest
 
 from facereduce.models.compute.cpu import compiling
 from facereduce.models.compute.cpu.ir import I32, Function
+from facereduce.models.weights import kept
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def test_a_kernel_is_compiled_once_for_each_shape_source_and_processor(cache, mo
     triple, _, features = compiling.host_target()
     monkeypatch.setattr(compiling, "host_target", lambda: (triple, "generic", features))
     assert in_a_new_process(1)
-    monkeypatch.setattr(compiling, "_digest_of_sources", lambda _: "of another release")
+    monkeypatch.setattr(kept, "_digests", lambda _: ["of another release"])
     assert in_a_new_process(1)
 
 
@@ -42,7 +43,7 @@ def test_a_kernel_is_compiled_once_for_each_shape_source_and_processor(cache, mo
 )
 def test_a_damaged_kernel_is_compiled_again(cache, damage):
     in_a_new_process(1)
-    (path,) = (cache / "kernels").iterdir()
+    (path,) = (cache / "made").iterdir()
     path.write_bytes(damage(path.read_bytes()))
     assert [in_a_new_process(1), in_a_new_process(1)] == [True, False]
 
