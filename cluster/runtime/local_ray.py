@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, chdir
 from functools import partial
+from importlib import import_module
 from typing import Any
 from unittest import mock
 
@@ -54,21 +55,19 @@ def _without_dashboard_agent(
     start_process: Callable[..., Any], command: list[str], *others: Any, **options: Any
 ) -> Any:
     """The node waits most of a second for that agent's ports, and ends if the agent does. So a shell stands in."""
-    from ray import _raylet
+    native: Any = import_module("ray._raylet")
 
     flags = dict(each.split("=", 1) for each in command if "=" in each)
     if agent := flags.get("--dashboard_agent_command"):
         for name in "METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN":
-            _raylet.persist_port(flags["--session_dir"], flags["--node_id"], getattr(_raylet, f"{name}_PORT_NAME"), -1)
+            native.persist_port(flags["--session_dir"], flags["--node_id"], getattr(native, f"{name}_PORT_NAME"), -1)
         command = [each.replace(agent, 'sh -c "read _"') for each in command]
     return start_process(command, *others, **options)
 
 
 def _once_it_is_there(get_node: Callable[[str, str], Any], gcs_address: str, node_id: str) -> Any:
     """Ray asks for the node only once a second."""
-    from ray._raylet import GcsClient
-
-    client, deadline = GcsClient(address=gcs_address), time.monotonic() + 5
+    client, deadline = import_module("ray._raylet").GcsClient(address=gcs_address), time.monotonic() + 5
     while not client.get_all_node_info() and time.monotonic() < deadline:
         time.sleep(0.02)
     return get_node(gcs_address, node_id)

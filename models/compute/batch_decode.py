@@ -16,9 +16,10 @@ from facereduce.models.compute.devices import Backend
 from facereduce.models.compute.frames import Frames
 from facereduce.models.compute.frames.device import DeviceFrames
 from facereduce.models.compute.frames.host import HostFrames
-from facereduce.models.compute.frames.pictures import keep_images_in_one_block, uploaded, upright
+from facereduce.models.compute.frames.pictures import StagedImage, uploaded, upright
 from facereduce.models.core.errors import BadPhoto
-from facereduce.models.images.decode import Photo
+from facereduce.models.images.array_image import ArrayImage
+from facereduce.models.images.decode import Blank, Photo
 from facereduce.models.images.orientation import upright_image
 
 RUN_PIXELS = 2_000_000  # for a thread at once, since handing it each small photo costs nearly as much as decoding that
@@ -43,8 +44,6 @@ class Decoder:
         choose_card = partial(torch.cuda.set_device, backend.device) if backend.device.type == "cuda" else None
         self._new_pool = partial(ThreadPoolExecutor, threads, initializer=choose_card)
         self._pool = self._new_pool() if threads else None
-        if not backend.compiled:
-            keep_images_in_one_block(spare_blocks=max(1, threads))
 
     def start(self, photos: Sequence[Photo], most_reductions: np.ndarray) -> Callable[[], Decoded]:
         """Call the result, once, to wait for it."""
@@ -64,7 +63,9 @@ class Decoder:
         return Decoded(frames, np.array(reductions), {number: error for number, error in enumerate(errors) if error})
 
     def _decode_run(self, photos: Sequence[Photo], most_reductions: np.ndarray) -> list[_Picture]:
-        images, reductions, orientations, errors = zip(*map(_decode, photos, most_reductions.tolist()), strict=True)
+        is_staged = len(photos) == 1 and not self._backend.compiled  # which spares a large photo a copy
+        decode = partial(_decode, partial(StagedImage, self._backend.device) if is_staged else ArrayImage.blank)
+        images, reductions, orientations, errors = zip(*map(decode, photos, most_reductions.tolist()), strict=True)
         if self._backend.compiled:
             pixels: Iterable[Any] = map(upright_image, images, orientations)
         else:
@@ -80,16 +81,18 @@ def as_frames(pictures: Sequence[Any], backend: Backend) -> Frames:
     return HostFrames(pictures) if backend.compiled else DeviceFrames.of_pictures(pictures)
 
 
-def _decode(photo: Photo, most_reduction: float) -> tuple[Image.Image, int, int, str | None]:
+def _decode(blank: Blank, photo: Photo, most_reduction: float) -> tuple[Image.Image, int, int, str | None]:
     try:
-        return *photo.decode_unturned(most_reduction), None
+        return *photo.decode_unturned(most_reduction, blank), None
     except BadPhoto as error:
         return Image.new("RGB", (1, 1)), 1, 1, str(error)
 
 
 def _runs(photos: Sequence[Photo]) -> Iterator[slice]:
     start = pixels = 0
-    for stop, photo in enumerate(photos, 1):
-        if (pixels := pixels + photo.pixels) >= RUN_PIXELS or stop == len(photos):
-            yield slice(start, stop)
-            start, pixels = stop, 0
+    for number, photo in enumerate(photos):
+        if pixels and pixels + photo.pixels > RUN_PIXELS:
+            yield slice(start, number)
+            start, pixels = number, 0
+        pixels += photo.pixels
+    yield slice(start, None)

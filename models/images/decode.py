@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from facereduce.models.core.errors import BadPhoto
+from facereduce.models.images.array_image import ArrayImage
 from facereduce.models.images.camera_raw import RawPhoto
 from facereduce.models.images.jpeg_structure import with_its_end
 from facereduce.models.images.jpeg_xl import JpegXlPhoto
@@ -20,6 +21,7 @@ MAX_PIXELS = 256_000_000
 # Pillow would hand some other formats to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "GIF", "BMP", "JPEG2000", "PPM")
 _TOO_LARGE = f"the image is past the limit of {MAX_PIXELS:,} pixels"
+Blank = Callable[[int, int], ArrayImage]  # from a width and a height
 
 
 class Photo:
@@ -51,17 +53,17 @@ class Photo:
         image, factor, orientation = self.decode_unturned(reduction)
         return upright_image(image, orientation), factor
 
-    def decode_unturned(self, reduction: float = 1) -> tuple[Image.Image, int, int]:
-        """The same, with the EXIF orientation that is still to be applied."""
+    def decode_unturned(self, reduction: float = 1, blank: Blank = ArrayImage.blank) -> tuple[Image.Image, int, int]:
+        """The same, with the EXIF orientation that is still to be applied. A colour JPEG is written into a `blank`."""
         if not self._by_sidecar:
-            return self._decode_as_tagged(reduction)
+            return self._decode_as_tagged(reduction, blank)
         self._read_own_tags()
         left = between(self.orientation, self._by_sidecar)
-        image, factor, own = self._decode_as_tagged(reduction)
+        image, factor, own = self._decode_as_tagged(reduction, blank)
         self.size, self.orientation = self.size[::-1] if left in SWAPS_SIDES else self.size, self._by_sidecar
         return upright_image(image, own), factor, left
 
-    def _decode_as_tagged(self, reduction: float) -> tuple[Image.Image, int, int]:
+    def _decode_as_tagged(self, reduction: float, blank: Blank) -> tuple[Image.Image, int, int]:
         with failures_as_bad_photo():
             if self._beyond_pillow:
                 image = as_rgb(self._beyond_pillow.decode())
@@ -69,24 +71,27 @@ class Photo:
                 self._read_own_tags()
                 return image, 1, 1
             try:
-                return self._decode(reduction)
+                return self._decode(reduction, blank)
             except OSError:
                 if not (self.is_jpeg and (ended := with_its_end(self.data))):
                     raise
                 self.data = ended
-                return self._decode(reduction)
+                return self._decode(reduction, blank)
 
-    def _decode(self, reduction: float) -> tuple[Image.Image, int, int]:
+    def _decode(self, reduction: float, blank: Blank) -> tuple[Image.Image, int, int]:
         image, self._unused = self._unused or self.open(), None
         width, height = image.size
         factor = next(each for each in (8, 4, 2, 1) if each == 1 or each <= min(reduction, self.shorter_side))
         if self.is_jpeg and factor > 1:
             image.draft("RGB", (width // factor, height // factor))
         factor = round(width / image.width)
+        picture = blank(*image.size) if self.is_jpeg and image.mode == "RGB" else image
+        if picture is not image:
+            image.im, picture.info = picture.im, image.info
         image.load()
         stored_size, orientation = image.size if factor == 1 else (width, height), self._take_tags(image)
         self.size = stored_size[::-1] if orientation in SWAPS_SIDES else stored_size
-        return as_rgb(image), factor, orientation
+        return as_rgb(picture), factor, orientation
 
     def read_tags(self) -> Tags:
         tags = self._read_own_tags()

@@ -3,28 +3,33 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 import torch
-from PIL import Image
+from PIL import Image, ImageFile
 from torch import Tensor
 
 from facereduce.models.compute.devices import upload
+from facereduce.models.images.array_image import ArrayImage
 from facereduce.models.images.orientation import FLIPPED_AXES, SWAPS_SIDES
 
-BLOCK_BYTES = 256 << 20  # 67 megapixels
 
+class StagedImage(ArrayImage):
+    """It lies where the device can copy it from. Until it is written whole, it holds an earlier photo's pixels."""
 
-def keep_images_in_one_block(spare_blocks: int) -> None:
-    """Only then does Pillow lend an image's pixels. Blocks that it keeps for the next images save page faults."""
-    Image.core.set_block_size(BLOCK_BYTES)
-    Image.core.set_blocks_max(spare_blocks)
+    def __init__(self, device: torch.device, width: int, height: int) -> None:
+        self.staged = _staging(width * height, device).view(height, width)
+        if ImageFile.LOAD_TRUNCATED_IMAGES:  # a caller's setting, with which a decoder may stop early and say nothing
+            self.staged.zero_()
+        super().__init__(self.staged.numpy())
 
 
 def uploaded(images: Sequence[Image.Image], device: torch.device) -> list[Tensor]:
     """In one copy, which does not wait for the card."""
+    if len(images) == 1 and isinstance(images[0], StagedImage):
+        return [upload(images[0].staged, device)]
     areas = [image.width * image.height for image in images]
-    staged = torch.empty(sum(areas), dtype=torch.int32, pin_memory=device.type == "cuda")  # which saves a copy
-    np.concatenate([_pixels_of(image) for image in images], out=staged.numpy())
+    staged = _staging(sum(areas), device)
+    for image, pixels in zip(images, np.split(staged.numpy(), np.cumsum(areas[:-1], dtype=int)), strict=True):
+        ArrayImage(pixels.reshape(image.height, image.width)).paste(image)
     pieces = upload(staged, device).split(areas)
     return [piece.view(image.height, image.width) for piece, image in zip(pieces, images, strict=True)]
 
@@ -34,9 +39,7 @@ def upright(picture: Tensor, orientation: int) -> Tensor:
     return picture.flip(FLIPPED_AXES[orientation]) if orientation in FLIPPED_AXES else picture
 
 
-def _pixels_of(image: Image.Image) -> np.ndarray:
-    """Pillow holds RGB in four bytes too, and lends them through Arrow if they lie in one block of its memory."""
-    try:
-        return np.frombuffer(pa.array(image).values.to_numpy(), np.int32)
-    except ValueError:
-        return np.frombuffer(image.tobytes("raw", "RGBX"), np.int32)
+def _staging(pixels: int, device: torch.device) -> Tensor:
+    if device.type == "cuda":
+        return torch.empty(pixels, dtype=torch.int32, pin_memory=True)
+    return torch.from_numpy(np.empty(pixels, np.int32))  # in large pages

@@ -4,11 +4,14 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image
+import torch
+from PIL import Image, ImageFile
 from support import SAMPLES
-from tensors import COMPILED, TENSOR_BACKENDS
+from tensors import COMPILED, IN_TORCH, TENSOR_BACKENDS
 
+from facereduce.models.compute import batch_decode
 from facereduce.models.compute.batch_decode import Decoder
+from facereduce.models.compute.frames import pictures
 from facereduce.models.images.decode import Photo
 
 
@@ -43,3 +46,23 @@ def test_any_jpeg_gives_the_cpus_picture_or_error(backend, threads, size):
     assert rest == expected_rest and len(files) - 1 in rest[0]
     errors = [np.abs(ours.astype(int) - pillows).mean() for ours, pillows in zip(pictures, expected, strict=True)]
     assert not any(errors)
+
+
+@pytest.mark.parametrize("forgives_truncation", [False, True])
+def test_no_damaged_jpeg_shows_what_its_memory_held(monkeypatch, forgives_truncation):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", forgives_truncation)
+    monkeypatch.setattr(batch_decode, "RUN_PIXELS", 1)
+    monkeypatch.setattr(pictures, "_staging", lambda count, _: torch.full((count,), 0x00FF00FF, dtype=torch.int32))
+    random, files = np.random.default_rng(0), []
+    for whole in (jpeg((160, 120), **each) for each in ({}, {"progressive": True}, {"restart_marker_rows": 1})):
+        for at in random.integers(whole.index(b"\xff\xda") + 20, len(whole) - 60, 12):
+            files += [whole[:at], whole[:at] + b"\xff\xd9", whole[:at] + whole[at + 50 :]]
+            files += [whole[:at] + marker + whole[at:] for marker in (b"\xff\xd8", b"\xff\xc0\0\2", b"\xff\x02")]
+    (staged, errors, _), (expected, expected_errors, _) = (decoded(files, each, 0) for each in (IN_TORCH, COMPILED))
+    assert errors == expected_errors and len(errors) < len(files) * 0.8
+    assert all(map(np.array_equal, staged, expected))
+
+
+def test_a_jpeg_is_decoded_to_pillows_own_pixels():
+    for data in jpeg((67, 50)), jpeg((901, 603), progressive=True), jpeg((67, 50), keep_rgb=True):
+        assert Photo(data).decode()[0].tobytes() == Image.open(io.BytesIO(data)).tobytes()
