@@ -3,12 +3,13 @@
 Usage: python benchmarks/faces.py [--only TEXT] [--times N] [--memory]        (needs FACEREDUCE_WEIGHTS and _MODELS)
 
 "Bare" is models/ in one process per core, without Ray. "Job" is the whole command, less the time that the same
-command takes on one small photo per core, which is shown as start-up.
+command takes on one small photo per core. "0.2.0" is that release's job. With an embedder, both keep embeddings.
 """
 
 import argparse
 import multiprocessing
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -16,7 +17,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from measure import CORES, FACEREDUCE, SHARED, camera_sets, hardware, measured, row, table
+from measure import CORES, FACEREDUCE, SHARED, camera_sets, hardware, measured, release, row, table
+from PIL import Image
 
 STAGES = ["decode", "detect", "p-net", "r-net", "o-net", "check", "crop", "embed"]
 
@@ -36,16 +38,13 @@ def bare_share(work: Work, paths: list[Path]) -> tuple[float, Counter[str]]:
     import torch
 
     from facereduce.models.core.min_face import MinFace
-    from facereduce.models.people.gallery import Gallery
     from facereduce.models.pipeline.catalogue import ModelChoice
     from facereduce.models.pipeline.pipeline import Search, load_pipeline
 
     torch.set_num_threads(1)
     pipeline = load_pipeline(ModelChoice(work.detector, work.embedder).models(embeds=bool(work.embedder)), "cpu")
     search = Search(MinFace.parse(work.min_face))
-    if who := pipeline([paths[0].read_bytes()], search).identities:
-        gallery = Gallery.build(["one"], ["one"], who.embeddings[:1].numpy(), pipeline.models.thresholds)
-        search = search._replace(gallery=gallery, check_all=False)
+    pipeline([paths[0].read_bytes()], search)
     pipeline.stopwatch.seconds.clear()
     began = time.perf_counter()
     pipeline([path.read_bytes() for path in paths], search)
@@ -53,9 +52,20 @@ def bare_share(work: Work, paths: list[Path]) -> tuple[float, Counter[str]]:
 
 
 def job_command(work: Work, photos: Path, scratch: Path) -> list[object]:
-    naming = ["--gallery", scratch / "gallery", "--embedder", work.embedder] if work.embedder else []
+    naming = (
+        ["--gallery", scratch / "gallery", "--embedder", work.embedder, "--keep-embeddings"] if work.embedder else []
+    )
     options = ["--detector", work.detector, "--min-face", work.min_face, "--device", "cpu", "--overwrite"]
     return [*FACEREDUCE, "faces", photos, "-o", scratch / "out", *naming, *options]
+
+
+def job_rate(work: Work, scratch: Path, **variables: str) -> float:
+    def seconds(photos: Path) -> float:
+        shutil.rmtree(scratch / "out", ignore_errors=True)
+        return measured(*job_command(work, photos, scratch), **variables).seconds
+
+    start_up = min(seconds(scratch / "few") for _ in range(2))
+    return (len(list(work.photos.iterdir())) - CORES) / (seconds(work.photos) - start_up)
 
 
 def peer_rates(work: Work) -> tuple[float, float | str]:
@@ -79,9 +89,8 @@ def compare(work: Work, scratch: Path) -> dict[str, float]:
     paths, (peer, ray_data) = sorted(work.photos.iterdir()), peer_rates(work)
     with multiprocessing.get_context("spawn").Pool(CORES) as pool:
         rates, seconds = zip(*pool.starmap(bare_share, [(work, paths[at::CORES]) for at in range(CORES)]), strict=True)
-    start_up = min(measured(*job_command(work, scratch / "few", scratch)).seconds for _ in range(2))
-    job = len(paths) / (measured(*job_command(work, work.photos, scratch)).seconds - start_up)
-    row(work.name, peer, sum(rates), job, f"{job / peer:.1f}x", f"{job / sum(rates):.0%}", start_up, ray_data)
+    job, before = job_rate(work, scratch), job_rate(work, scratch, **release())
+    row(work.name, peer, before, sum(rates), job, f"{job / peer:.1f}x", f"{job / before:.1f}x", ray_data)
     return {stage: 1000 * spent / len(paths) for stage, spent in sum(seconds, Counter()).items()}
 
 
@@ -110,24 +119,29 @@ def main() -> None:
         copies(portraits[:CORES], scratch / "few")
         print(hardware())
         if args.memory:
-            table("Portraits", "Seconds", "Peak MB")
-            for count, times in (10, 1), (500, 1), (500, 10):
-                work = Work("", repeated(portraits[:count], times), "yunet", "sface")
-                run = measured(*job_command(work, work.photos, scratch), memory=True)
-                row(count * times, run.seconds, round(run.peak_mb))
+            Image.open(scenes[0]).resize((16320, 12240)).save(huge := scratch / "200 MP.jpg")
+            table("Peak MB", "0.2.0", "Now")
+            inputs = {"500": repeated(portraits[:500], 1), "5,000": repeated(portraits[:500], 10)}
+            for name, photos in (inputs | {"200 MP": repeated([huge], 1)}).items():
+                command = job_command(Work("", photos, "yunet", "sface"), photos, scratch)
+                row(name, *(round(measured(*command, memory=True, **each).peak_mb) for each in (release(), {})))
+                shutil.rmtree(scratch / "out")
             return
-        camera = sorted((camera_sets() / "camera/photos").iterdir())
+        camera, crowds, distant = (sorted(each.glob("photos/*")) for each in sorted(camera_sets().iterdir()))
+        quarter = ("--quarter",)
         works = [
             Work("YuNet + SFace, portraits", repeated(portraits, 1), "yunet", "sface"),
             Work("YuNet + SFace, scenes", repeated(scenes, 3), "yunet", "sface"),
-            Work("YuNet + SFace, 12 MP", repeated(camera, 2), "yunet", "sface", peer_options=("--quarter",)),
+            Work("YuNet + SFace, 12 MP enlarged", repeated(camera, 2), "yunet", "sface", peer_options=quarter),
+            Work("YuNet + SFace, 12 MP distant", repeated(distant, 2), "yunet", "sface", peer_options=quarter),
+            Work("YuNet + SFace, 12 MP crowds", repeated(crowds, 6), "yunet", "sface", peer_options=quarter),
             Work("YuNet, scenes", repeated(scenes, 6), "yunet", None),
             Work("MTCNN + FaceNet, portraits", repeated(portraits[:500], 1), "mtcnn", "facenet"),
             Work("MTCNN + FaceNet, scenes", repeated(scenes, 1), "mtcnn", "facenet"),
             Work("MTCNN, scenes", repeated(scenes, 1), "mtcnn", None),
             Work("MTCNN, 12 MP at 2%", repeated(camera, 2), "mtcnn", None, "2%", 60),
         ]
-        table("Photos/s", "Peer", "Bare", "Job", "Job / peer", "Job / bare", "Start-up, s", "Ray Data")
+        table("Photos/s", "Peer", "0.2.0", "Bare", "Job", "Job / peer", "Job / 0.2.0", "Ray Data")
         stages = {work.name: compare(work, scratch) for work in works if args.only in work.name}
     table("Worker ms per photo", *STAGES)
     for name, timings in stages.items():

@@ -33,6 +33,7 @@ from facereduce.models.compute.devices import Backend, open_backend
 from facereduce.models.core.stopwatch import Stopwatch
 from facereduce.models.people.gallery import Gallery
 from facereduce.models.pipeline.catalogue import ModelChoice
+from facereduce.models.pipeline.embed import Wanted
 from facereduce.models.pipeline.main_face import most_prominent
 from facereduce.models.pipeline.pipeline import FacePipeline, Faces, Search
 
@@ -102,11 +103,11 @@ def naming(embedder: str, backend: Backend) -> Search:
     enrolled = run(photos("gallery"), Search(choose=most_prominent))
     people = np.array([path.parent.name for path in paths("gallery")])[enrolled.found.photo].tolist()
     vectors = enrolled.identities.embeddings.cpu().numpy()
-    return Search(gallery=Gallery.build(people, people, vectors, run.models.thresholds), check_all=False)
+    return Search(gallery=Gallery.build(people, people, vectors, run.models.thresholds), wanted=Wanted.NAMES)
 
 
 def named_faces(embedder: str, backend: Backend, kind: str) -> tuple[Faces, list[str | None]]:
-    search = naming(embedder, backend)
+    search = naming(embedder, backend)._replace(wanted=Wanted.EMBEDDINGS)
     faces = pipeline(embedder, backend)(photos(kind), search)
     who = faces.identities
     return faces, search.gallery.name((who.people, who.cosines), faces.found.photo, who.flaws == "")[0]

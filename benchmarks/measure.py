@@ -50,6 +50,17 @@ def _tree_mb(pid: int) -> float:
     return total / 1e6
 
 
+def release() -> dict[str, str]:
+    """The variables with which `FACEREDUCE` is release 0.2.0. It is taken from this repository's history."""
+    folder = Path(tempfile.gettempdir()) / "facereduce-0.2.0"
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "archive", "b41b39c"], cwd=Path(__file__).parents[1])
+        subprocess.run(["tar", "x", "-C", unfinished := tempfile.mkdtemp()], input=archive, check=True)
+        os.rename(unfinished, folder)
+        measured(sys.executable, "-m", "compileall", folder)
+    return {"PYTHONPATH": str(folder / "src")}
+
+
 def hardware() -> str:
     return f"{CORES} {platform.machine()} cores"
 

@@ -91,9 +91,10 @@ class Blur(ScanFaces):
             )
 
     def search(self) -> "Search":
-        from facereduce.models.pipeline.pipeline import Search
+        from facereduce.models.pipeline.pipeline import Search, Wanted
 
-        return Search(SMALLEST_FACE, True, None, self.naming.gallery, self.only, everywhere=True, dark_and_tilted=True)
+        wanted = Wanted.FLAWS if self.only else Wanted.NAMES
+        return Search(SMALLEST_FACE, True, None, self.naming.gallery, wanted, everywhere=True, dark_and_tilted=True)
 
     def scan(self, batch: pa.Table) -> tuple[pa.Table, dict[int, str]]:
         """A copy keeps the colours under a transparent part, so those are looked at too."""

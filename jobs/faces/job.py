@@ -83,10 +83,10 @@ class Faces(NamesFaces, ScanFaces):
             self.enrol(self._portraits(), workers, cache_in=None)
 
     def search(self) -> "pipeline.Search":
-        from facereduce.models.pipeline.pipeline import Search
+        from facereduce.models.pipeline.pipeline import Search, Wanted
 
-        gallery = None if self.keep_embeddings else self.naming.gallery
-        return Search(self.min_face, self.turned, None, gallery, self.keep_embeddings, self.look_everywhere)
+        search = Search(self.min_face, self.turned, everywhere=self.look_everywhere)
+        return search if self.keep_embeddings else search._replace(gallery=self.naming.gallery, wanted=Wanted.NAMES)
 
     def add_to(self, faces: FlatFaces, found: "pipeline.Faces", rows: pa.Table) -> None:
         if self.keep_embeddings and found.identities:

@@ -44,6 +44,7 @@ class ScanFaces(ModelJob, ReadsSidecars):
             columns["recognisable"] = pa.array(who.flaws == "")
             if search.gallery:
                 faces.name_from(search.gallery, (who.people, who.cosines))
+                faces.blank(~who.is_embedded, "similarity")
         widths, heights = found.sizes[usable].astype(np.int32).T
         taken = pa.array([found.taken[number] for number in usable], pa.string())
         rows = pa.table({"digest": batch["key"].take(usable), "width": widths, "height": heights, "taken": taken})

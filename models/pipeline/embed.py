@@ -1,6 +1,7 @@
 """Faces that were found to who they are: crop, embed, score against a gallery and check, all on the device."""
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,20 @@ from facereduce.models.compute.protocols import Detect, Detector, Embedder
 from facereduce.models.core.detections import Detections
 from facereduce.models.core.stopwatch import Stopwatch
 from facereduce.models.people.gallery import RUNNERS_UP, Gallery, Nearest, nearest_on_device
-from facereduce.models.pipeline.quality import flaws_of
+from facereduce.models.pipeline.quality import flaws_in_boxes, flaws_in_pixels
+
+
+class Wanted(Enum):
+    """What the caller needs of faces that are scored against a gallery. Each takes less work than the one before."""
+
+    EMBEDDINGS = auto()  # and every flaw
+    FLAWS = auto()  # so a face whose box shows one is not embedded
+    NAMES = auto()  # so only a face that would be named is checked further
 
 
 class Identities(NamedTuple):
     embeddings: Tensor  # [N, length] unit vectors, still on the device
+    is_embedded: np.ndarray  # [N] or else its vector and its cosines are zeros
     flaws: np.ndarray  # [N] why a face cannot be recognised, or an empty text
     people: np.ndarray  # [N, 4] the nearest in the gallery, if there is one,
     cosines: np.ndarray  # [N, 4] and how near
@@ -36,27 +46,32 @@ class Identifier:
         self.network = embedder.load(backend)
         self.crops_at_once = self.network.batch_size
         self._embedder, self._detector, self._detect, self._stopwatch = embedder, detector, detect, stopwatch
-        self._on_host = backend.compiled
+        self._device, self._on_host = backend.device, backend.compiled
         self._uploaded: tuple[Gallery, Tensor] | None = None
 
     def __call__(
-        self, frames: Frames, reductions: np.ndarray, faces: Detections, gallery: Gallery | None, check_all: bool
+        self, frames: Frames, reductions: np.ndarray, faces: Detections, gallery: Gallery | None, wanted: Wanted
     ) -> Identities:
-        """`faces` are in pixels of the full-size photos. Unless `check_all`, only those that would be named are."""
-        in_frames = faces.scaled(1 / reductions)
-        vectors = self._vectors(frames, in_frames)
+        """`faces` are in pixels of the full-size photos."""
+        in_frames, flaws = faces.scaled(1 / reductions), flaws_in_boxes(self._detector, faces)
+        is_embedded = (flaws == "") | (wanted is Wanted.EMBEDDINGS or not gallery)
+        if not gallery or is_embedded.all():
+            vectors = self._vectors(frames, in_frames)
+        else:
+            vectors = torch.zeros(len(flaws), gallery.people.shape[1], device=self._device)
+            if len(chosen := np.flatnonzero(is_embedded)):
+                vectors[upload(chosen, self._device)] = self._vectors(frames, in_frames.take(chosen))
         with self._stopwatch("embed"):
             lengths = vectors.norm(dim=1)
             embeddings = vectors / lengths.clamp(min=1e-12)[:, None]
             closest = self._closest(embeddings, gallery)
-            flaws = np.where(lengths.cpu().numpy() > self._embedder.least_length, "", "shows too little").astype(object)
-        if gallery and not check_all:
+            flaws[is_embedded & (lengths.cpu().numpy() <= self._embedder.least_length)] = "shows too little"
+        if gallery and wanted is Wanted.NAMES:
             flaws[~gallery.reaches_threshold(closest)] = "is a stranger's"
         with self._stopwatch("check"):
-            left = np.flatnonzero(flaws == "")
-            widths = faces.sizes[left].min(axis=1)
-            flaws[left] = flaws_of(self._detector, self._detect, frames, in_frames.take(left), widths)
-        return Identities(embeddings, flaws, *closest)
+            if len(left := np.flatnonzero(flaws == "")):
+                flaws[left] = flaws_in_pixels(self._detector, self._detect, frames, in_frames.take(left))
+        return Identities(embeddings, is_embedded, flaws, *closest)
 
     def _vectors(self, frames: Frames, faces: Detections) -> Tensor:
         windows, vectors = self._embedder.windows(faces, frames.sizes[faces.photo]), []

@@ -17,7 +17,7 @@ from facereduce.models.core.stopwatch import Stopwatch
 from facereduce.models.images.decode import Photo
 from facereduce.models.people.gallery import Gallery
 from facereduce.models.pipeline.catalogue import Models
-from facereduce.models.pipeline.embed import Identifier, Identities
+from facereduce.models.pipeline.embed import Identifier, Identities, Wanted
 from facereduce.models.pipeline.extra_views import find_faces, levelled, with_dark_and_tilted
 
 EMBEDDABLE = 100  # pixels. A JPEG that was reduced is decoded again in more detail if a face has fewer.
@@ -30,7 +30,7 @@ class Search(NamedTuple):
     turned: bool = False  # also look at each photo in its three other turns
     choose: Choice | None = None
     gallery: Gallery | None = None
-    check_all: bool = True  # for flaws; or else only the faces that the gallery would name
+    wanted: Wanted = Wanted.EMBEDDINGS
     everywhere: bool = False  # and not only where a smaller picture shows a hint of a face
     dark_and_tilted: bool = False  # those faces too, at the price of more false finds
 
@@ -140,7 +140,7 @@ class FacePipeline:
             yield found.renumbered(group.numbers), None
             return
         for photos, faces, (frames, reductions, _) in self._in_enough_detail(found, group.photos, decoded):
-            identities = self.identifier(frames, reductions, faces, search.gallery, search.check_all)
+            identities = self.identifier(frames, reductions, faces, search.gallery, search.wanted)
             yield faces.renumbered(group.numbers[photos]), identities
 
     def _in_enough_detail(

@@ -25,19 +25,21 @@ COARSE_STEP = 3
 SURROUNDINGS_SIDE, SURROUNDINGS = 64, 1.5  # pixels for the face and what is around it, and their width over its crop's
 
 
-def flaws_of(
-    detector: Detector, detect: Detect, frames: Frames, faces: Detections, full_widths: np.ndarray
-) -> np.ndarray:
-    """For each face, why it cannot be recognised, or an empty text."""
+def flaws_in_boxes(detector: Detector, faces: Detections) -> np.ndarray:
+    """For each face, why it cannot be recognised, or an empty text. `faces` are in pixels of the full-size photos."""
     found = np.full(len(faces.photo), "", object)
-    aligned = crop_geometry.five_point(faces.landmarks)
     found[faces.scores < detector.likely_score] = "may not be a face"
-    found[full_widths < LEAST_FACE] = f"is under {LEAST_FACE} pixels wide"
-    if len(left := np.flatnonzero(found == "")):
-        detail = fine_detail(frames, faces.photo[left], aligned[left])
-        is_sharp = (detail.mean(axis=1) >= LEAST_OVERALL) & (detail >= LEAST_BY_DIRECTION).all(axis=1)
-        found[left[~is_sharp]] = "is blurred"
-    if len(left := np.flatnonzero((found == "") & (faces.scores < detector.sure_score))):
+    found[faces.sizes.min(axis=1) < LEAST_FACE] = f"is under {LEAST_FACE} pixels wide"
+    return found
+
+
+def flaws_in_pixels(detector: Detector, detect: Detect, frames: Frames, faces: Detections) -> np.ndarray:
+    """The same, for the flaws that take a look at the frames."""
+    aligned = crop_geometry.five_point(faces.landmarks)
+    detail = fine_detail(frames, faces.photo, aligned)
+    is_sharp = (detail.mean(axis=1) >= LEAST_OVERALL) & (detail >= LEAST_BY_DIRECTION).all(axis=1)
+    found = np.where(is_sharp, "", "is blurred").astype(object)
+    if len(left := np.flatnonzero(is_sharp & (faces.scores < detector.sure_score))):
         found[left[~_is_upright(detect, frames, faces.photo[left], aligned[left])]] = "is not upright"
     return found
 

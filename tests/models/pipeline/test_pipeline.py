@@ -9,13 +9,15 @@ import torch
 from operators import OperatorCount
 from PIL import Image
 from support import SAMPLES
-from tensors import CARD, COMPILED, IN_TORCH, TENSOR_BACKENDS
+from tensors import BACKENDS, CARD, COMPILED, IN_TORCH, TENSOR_BACKENDS
 
 from facereduce.models.compute import batch_decode
 from facereduce.models.core.min_face import MinFace
 from facereduce.models.detectors.mtcnn import Mtcnn
 from facereduce.models.embedders.facenet import FaceNet
+from facereduce.models.people.gallery import Gallery
 from facereduce.models.pipeline.catalogue import Models
+from facereduce.models.pipeline.embed import Wanted
 from facereduce.models.pipeline.pipeline import FacePipeline, Search, load_pipeline
 
 
@@ -141,3 +143,19 @@ def test_operator_calls_and_syncs_do_not_grow_with_the_photos(pair, files):
             pipeline([files[5]] * copies, Search())
         counts.append((count.calls, count.syncs))
     assert counts[0] == counts[1] and 0 < count.syncs < 50 < count.calls
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_faces_that_cannot_be_named_are_not_embedded_and_the_rest_are_unchanged(models, backend, scenes):
+    pipeline, files = FacePipeline(models, backend), [path.read_bytes() for path in scenes[2:20:6]]
+    vectors = pipeline(files, Search()).identities.embeddings.cpu().numpy()
+    people = list(map(str, range(len(vectors))))
+    search = Search(gallery=Gallery.build(people, people, vectors, None, threshold=0.9))
+    found, every = pipeline(files, search)[2:4]
+    network, embedded = pipeline.identifier.network, []
+    pipeline.identifier.network = network._replace(run=lambda crops: embedded.extend(crops) or network.run(crops))
+    some = pipeline(files, search._replace(wanted=Wanted.NAMES)).identities
+    is_sound = (found.scores >= 0.8) & (found.sizes.min(axis=1) >= 24)
+    assert np.array_equal(some.is_embedded, is_sound) and 0 < len(embedded) == is_sound.sum() < len(vectors)
+    assert np.array_equal(some.flaws == "", every.flaws == "")
+    np.testing.assert_allclose(some.cosines[is_sound], every.cosines[is_sound], atol=2e-3)
