@@ -30,11 +30,11 @@ GALLERY = SHARED / "data/lfw/gallery"
 
 
 def commands(photos: Path, scratch: Path) -> dict[str, list[object]]:
-    """`faces` with a gallery comes before those that read its result."""
+    """`faces` with a gallery comes before those that read its result. Its threshold gives them names to show."""
     named, out, gallery = scratch / "named", scratch / "out", scratch / "gallery"
     return {
         "Only decoding": [sys.executable, "-c", DECODE, photos],
-        "faces --gallery": [*FACEREDUCE, "faces", photos, "-o", named, "--gallery", gallery],
+        "faces --gallery": [*FACEREDUCE, "faces", photos, "-o", named, "--gallery", gallery, "--threshold", 0],
         "faces, with MTCNN": [*FACEREDUCE, "faces", photos, "-o", out],
         "blur": [*FACEREDUCE, "blur", photos, "-o", out],
         "dedup-images --near": [*FACEREDUCE, "dedup-images", photos, "-o", out, "--near"],

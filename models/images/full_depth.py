@@ -14,6 +14,7 @@ from facereduce.models.images.decode import Photo, failures_as_bad_photo
 from facereduce.models.images.orientation import between, upright_array
 
 _IDENTITY_MATRIX = re.compile(rb"colrnclx....\0\0", re.DOTALL)  # by which a lossless HEIC or AVIF is known
+_LOSSLESS_WEBP = {"lossless": True, "exact": True, "method": 1, "quality": 20}  # the last two are only its effort
 _Write = Callable[[np.ndarray, bool], bytes | bytearray]
 
 
@@ -73,8 +74,8 @@ def _in_pillow(photo: Photo) -> _Read:
         copy = Image.fromarray(pixels) if mode == "1" else Image.frombytes(mode, size, pixels.tobytes())
         if image.palette and mode in ("P", "PA"):
             copy.putpalette(image.getpalette(None) or [], image.palette.mode)
-        lossless = {"lossless": True, "exact": True} if must_be_exact or is_lossless_webp else {"quality": 92}
-        return _saved(copy, kind, **options, **(lossless if kind == "WEBP" else {}))
+        webp = _LOSSLESS_WEBP if must_be_exact or is_lossless_webp else {"quality": 92}
+        return _saved(copy, kind, **options, **(webp if kind == "WEBP" else {}))
 
     return _Read(np.asarray(image), own, write, image.mode in ("1", "P", "PA"))
 
@@ -124,7 +125,8 @@ def _heif(photo: Photo) -> _Read:
         copy.info.update(colours, bit_depth=file.info["bit_depth"])
         is_exact = must_be_exact or _IDENTITY_MATRIX.search(photo.data, 0, 1 << 16)
         options = {"quality": -1, "chroma": 444, "matrix_coefficients": 0} if is_exact else {"quality": 85}
-        copy.save(stream := io.BytesIO(), **options)
+        # The default takes five times as long, for a file that is as sharp and a sixth smaller.
+        copy.save(stream := io.BytesIO(), enc_params={"preset": "ultrafast"}, **options)
         return stream.getvalue()
 
     return _Read(np.array(file), file.info.get("original_orientation") or photo.own_orientation(), write)
@@ -140,7 +142,7 @@ def _avif(photo: Photo) -> _Read:
         is_exact = must_be_exact or _IDENTITY_MATRIX.search(photo.data, 0, 1 << 16)
         if is_exact or depth > 8:  # neither of which Pillow writes
             return bytes(avif_encode(pixels, 100 if is_exact else 85, speed=8, bitspersample=depth, numthreads=1))
-        return _saved(Image.fromarray(pixels), "AVIF", quality=85, icc_profile=profile)
+        return _saved(Image.fromarray(pixels), "AVIF", quality=85, speed=8, icc_profile=profile)
 
     return _Read(avif_decode(photo.data, index=0) if depth > 8 else np.asarray(photo.open()), 1, write)
 

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from facereduce.models.core.crop_geometry import of_boxes
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -28,3 +30,10 @@ class Frames(Protocol):
 
     def of_crops(self, crops: "Tensor") -> "Frames":
         """The results of `cut`, as photos."""
+
+
+def brightness(frames: Frames, share: float, side: int) -> np.ndarray:
+    """For each photo, the level of 255 that this share of it is under, in a thumbnail of this side."""
+    whole = of_boxes(np.hstack([0 * frames.sizes, frames.sizes]))
+    thumbnails = frames.cut(np.arange(len(whole)), whole, side).cpu().numpy()  # [photos, side, side, 3]
+    return np.quantile(thumbnails.max(axis=3), share, axis=(1, 2))

@@ -11,9 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facereduce.models.compute.frames import Frames
+from facereduce.models.compute.frames import Frames, brightness
 from facereduce.models.core.boxes import best_of_views, suppress
-from facereduce.models.core.crop_geometry import of_boxes
 from facereduce.models.core.detections import Detections
 from facereduce.models.core.stopwatch import Stopwatch
 from facereduce.models.detectors.yunet.network import STRIDES
@@ -56,15 +55,15 @@ class Scan:
     def __call__(self, frames: Frames, min_faces: np.ndarray, everywhere: bool = False) -> Detections:
         with self._stopwatch("detect"):
             views, ranks, hints = [], [], Detections.joined([])
-            is_dim = np.empty(0, bool)
+            needs_all = np.empty(0, bool)
             for level in reversed(list(_levels(frames, min_faces))):
-                cells = self._likely_cells(level, _regions(level, hints, is_dim | everywhere))
+                cells = self._likely_cells(level, _regions(level, hints, needs_all))
                 faces = _faces_of(level, _without_overlaps(cells.take(cells.scores >= self._least_score)))
                 views.append(faces.scaled(np.full(len(level.photos), level.scale)).renumbered(level.photos))
                 ranks.append(_rank(views[-1], level.scale))
                 hints = cells.take(cells.sizes.max(axis=1) < LARGEST_HINT).scaled(np.full(len(level.photos), 4))
                 if level.scale > 1:
-                    is_dim = _are_dim(level.frames)
+                    needs_all = np.ones(len(level.photos), bool) if everywhere else _are_dim(level.frames)
             found = best_of_views(views, ranks)
             return found.take(found.sizes.max(axis=1) >= min_faces[found.photo])
 
@@ -103,9 +102,7 @@ def _regions(level: Level, hints: Detections, needs_all: np.ndarray) -> np.ndarr
 
 def _are_dim(frames: Frames) -> np.ndarray:
     """In such photos, a small picture shows no hint of many small faces."""
-    boxes = np.hstack([0 * frames.sizes, frames.sizes])
-    thumbnails = frames.cut(np.arange(len(boxes)), of_boxes(boxes), 16).cpu().numpy()  # [photos, 16, 16, 3]
-    return np.quantile(thumbnails.max(axis=3), 0.9, axis=(1, 2)) < DIM
+    return brightness(frames, share=0.9, side=16) < DIM
 
 
 def _faces_of(level: Level, found: Detections) -> Detections:
