@@ -1,7 +1,7 @@
 """From a function's description to machine code that is called on NumPy arrays, and kept for later runs."""
 
-import ctypes
 from collections.abc import Callable
+from ctypes import CFUNCTYPE, byref, c_char, c_int64
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any, ParamSpec
@@ -57,11 +57,12 @@ def _loaded(code: bytes) -> Kernel:
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    native: Any = ctypes.CFUNCTYPE(None)(engine.get_function_address("kernel"))
+    native: Any = CFUNCTYPE(None)(engine.get_function_address("kernel"))
     native.engine = engine  # owns the code
 
-    def call(*arguments: np.ndarray | int) -> None:
-        native(*[ctypes.c_int64(each.ctypes.data if isinstance(each, np.ndarray) else each) for each in arguments])
+    def call(*arguments: Any) -> None:
+        # `from_buffer` takes a quarter of the time of NumPy's own `ctypes`, and refuses an array with gaps.
+        native(*[byref(c_char.from_buffer(x.data)) if isinstance(x, np.ndarray) else c_int64(x) for x in arguments])
 
     return call
 

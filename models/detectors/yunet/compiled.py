@@ -66,10 +66,9 @@ class CompiledYuNet:
         return target
 
     def merge(self, fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
-        height, width, channels = coarse.shape
-        # In torch, because NumPy adds float16 one number at a time.
-        torch.from_numpy(fine).view(height, 2, width, 2, channels).add_(torch.from_numpy(coarse)[:, None, :, None])
+        kernels.merge(fine.shape[2], self._number)(coarse, fine, *fine.shape[:2])
         return fine
 
     def _empty(self, *shape: int) -> np.ndarray:
-        return np.empty(prod(shape) + kernels.SPARE_PIXELS * shape[-1], self._dtype)[: prod(shape)].reshape(shape)
+        room = np.empty(prod(shape) + kernels.SPARE_PIXELS * shape[-1], self._dtype)
+        return np.ndarray(shape, self._dtype, room)

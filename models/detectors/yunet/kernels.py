@@ -101,3 +101,16 @@ def separable(channels: int, tile: Tile, relu: bool, pool: bool, number: ir.Type
         with f.if_then(f.icmp_signed(">=", y, y.type(0))):
             mix_neighbours(y)
     return f
+
+
+@kernel
+def merge(channels: int, number: ir.Type) -> Function:
+    """`kernel(coarse, fine, height, width)` adds each coarse cell to the four under it. The size is the fine map's."""
+    f = Function([number] * 2, integers=2)
+    coarse, fine, height, width = f.args
+    with f.loop(0, height) as y, f.loop(0, width) as x:
+        row, column, coarse_width = (f.lshr(each, each.type(1)) for each in (y, x, width))
+        above = f.load_vector(f.at(coarse, (f.index((row, coarse_width), column), channels)), channels)
+        place = f.at(fine, (f.index((y, width), x), channels))
+        f.store_vector(f.fadd(f.load_vector(place, channels), above), place)
+    return f

@@ -26,7 +26,7 @@ DOUBTFUL_FACE, SURE_OF_LARGE = 256, 0.9
 SMALLEST_FACE = 20
 HINT_SCORE = 0.1
 LARGEST_HINT = 40  # pixels. A larger face is seen well enough without a finer pass.
-DIM = 110  # of 255. Nine tenths of a dim photo are darker.
+DIM, LIGHT, MOST_GAIN = 110, 160, 6  # of 255: what nine tenths of a dim photo are under, and what that is raised to
 PIXELS_AT_ONCE = 32_000_000
 
 
@@ -55,17 +55,26 @@ class Scan:
     def __call__(self, frames: Frames, min_faces: np.ndarray, everywhere: bool = False) -> Detections:
         with self._stopwatch("detect"):
             views, ranks, hints = [], [], Detections.joined([])
-            needs_all = np.empty(0, bool)
             for level in reversed(list(_levels(frames, min_faces))):
-                cells = self._likely_cells(level, _regions(level, hints, needs_all))
+                cells = self._likely_cells(level, _regions(level, hints, everywhere))
                 faces = _faces_of(level, _without_overlaps(cells.take(cells.scores >= self._least_score)))
                 views.append(faces.scaled(np.full(len(level.photos), level.scale)).renumbered(level.photos))
                 ranks.append(_rank(views[-1], level.scale))
-                hints = cells.take(cells.sizes.max(axis=1) < LARGEST_HINT).scaled(np.full(len(level.photos), 4))
-                if level.scale > 1:
-                    needs_all = np.ones(len(level.photos), bool) if everywhere else _are_dim(level.frames)
+                if level.scale > 1 and not everywhere:
+                    cells = Detections.joined([cells, self._cells_in_shadow(level)])
+                    hints = cells.take(cells.sizes.max(axis=1) < LARGEST_HINT).scaled(np.full(len(level.photos), 4))
             found = best_of_views(views, ranks)
             return found.take(found.sizes.max(axis=1) >= min_faces[found.photo])
+
+    def _cells_in_shadow(self, level: Level) -> Detections:
+        """A dim photo shows few hints until it is brightened. That blanks a face in a spotlight, so both count."""
+        if not (guides_finer := 4 * level.min_faces >= SMALLEST_FACE).any():
+            return Detections.joined([])
+        levels = brightness(level.frames, share=0.9, side=16)
+        if not len(dim := np.flatnonzero(guides_finer & (levels < DIM))):
+            return Detections.joined([])
+        lighter = level.frames.brightened(LIGHT / levels.clip(min=LIGHT / MOST_GAIN))
+        return self._likely_cells(level._replace(frames=lighter), whole(dim, lighter.sizes))
 
     def _likely_cells(self, level: Level, regions: np.ndarray) -> Detections:
         if not len(regions):
@@ -90,19 +99,13 @@ def _levels(frames: Frames, min_faces: np.ndarray) -> Iterator[Level]:
         frames, photos, scale = frames.quartered(np.flatnonzero(has_coarser)), photos[has_coarser], 4 * scale
 
 
-def _regions(level: Level, hints: Detections, needs_all: np.ndarray) -> np.ndarray:
-    """`hints` and `needs_all` are of the coarser level's photos."""
+def _regions(level: Level, hints: Detections, everywhere: bool) -> np.ndarray:
+    """`hints` are of the coarser level's photos."""
     sizes, hints = level.frames.sizes, hints.renumbered(np.flatnonzero(level.has_coarser))
     is_needed = (level.min_faces <= sizes.max(axis=1)) & ((level.min_faces < 4 * SMALLEST_FACE) | ~level.has_coarser)
-    is_guided = level.has_coarser & (level.min_faces >= SMALLEST_FACE)
-    is_guided[level.has_coarser] &= ~needs_all
+    is_guided = level.has_coarser & (level.min_faces >= SMALLEST_FACE) & (not everywhere)
     hinted = around(hints.take((is_needed & is_guided)[hints.photo]), sizes)
     return np.concatenate([whole(np.flatnonzero(is_needed & ~is_guided), sizes), hinted])
-
-
-def _are_dim(frames: Frames) -> np.ndarray:
-    """In such photos, a small picture shows no hint of many small faces."""
-    return brightness(frames, share=0.9, side=16) < DIM
 
 
 def _faces_of(level: Level, found: Detections) -> Detections:

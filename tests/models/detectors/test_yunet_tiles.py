@@ -37,22 +37,35 @@ def test_hints_that_lie_apart_get_regions_of_their_own():
     assert len(regions) == 4 and (regions[:, 3:] - regions[:, 1:3]).max() <= 128
 
 
-def wall_of_faces():
+def wall_of_faces(colour="grey"):
     """Faces of about 25 to 400 pixels, far from one another."""
-    wall, portrait = Image.new("RGB", (2400, 1400), "grey"), Image.open(SAMPLES / "grace-hopper.jpg")
+    wall, portrait = Image.new("RGB", (2400, 1400), colour), Image.open(SAMPLES / "grace-hopper.jpg")
     for width, corner in zip((70, 140, 300, 1100), ((5, 1300), (2200, 30), (300, 200), (900, 60)), strict=True):
         wall.paste(portrait.resize((width, width * 600 // 512)), corner)
     return wall
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("brightness", [1, 0.15])
-def test_the_faces_are_those_that_looking_everywhere_finds(models, backend, brightness):
-    wall = ImageEnhance.Brightness(wall_of_faces()).enhance(brightness)
+@pytest.mark.parametrize(("brightness", "colour"), [(1, "grey"), (0.15, "grey"), (0.15, "black"), (1, "black")])
+def test_the_faces_are_those_that_looking_everywhere_finds(models, backend, brightness, colour):
+    wall = ImageEnhance.Brightness(wall_of_faces(colour)).enhance(brightness)
     detect, frames = models.detector.load(backend, Stopwatch()), frames_of([wall], backend)
     guided, full = (detect(frames, np.array([20]), everywhere).boxes for everywhere in (False, True))
     assert len(guided) == len(full) == 4
     assert box_iou(torch.tensor(guided), torch.tensor(full)).amax(0).min() > 0.8
+
+
+@pytest.mark.parametrize("surround", [0, 2], ids=["dark all over", "in a spotlight"])
+def test_dim_scenes_keep_their_small_faces(models, scenes, surround):
+    images = [Image.open(path).convert("RGB") for path in scenes[: 40 // (1 + 2 * surround)]]
+    if surround:
+        images = [image.crop((0, 0, image.width * 4, image.height * surround * 2)) for image in images]
+    else:
+        images = [ImageEnhance.Brightness(image).enhance(0.12) for image in images]
+    detect, least = models.detector.load(COMPILED, Stopwatch()), np.full(len(images), 20)
+    guided = detect(frames_of(images, COMPILED), least)
+    full = detect(frames_of([each.crop(each.getbbox()) for each in images], COMPILED), least, everywhere=True)
+    assert len(guided.boxes) >= 0.95 * len(full.boxes) > 50
 
 
 @pytest.mark.parametrize(
