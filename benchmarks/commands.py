@@ -71,7 +71,7 @@ def as_heic(photos: list[Path]) -> list[Path]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default="", help="only commands whose name holds this")
-    parser.add_argument("--photos", type=int, default=16)
+    parser.add_argument("--photos", type=int, default=8)
     args = parser.parse_args()
     camera = sorted(camera_sets().glob("camera/photos/*"))[: args.photos]
     portraits = sorted((SHARED / "data/lfw/photos").rglob("*.jpg"))[:10]

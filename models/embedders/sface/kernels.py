@@ -129,15 +129,15 @@ def block(shape: Block, processor: Processor) -> Function:
             pixel: [f.variable(nothing) for _ in range(0, width, products.outputs)]
             for pixel in range(0, pixels, products.pixels)
         }
-        with f.loop(0, channels, lanes) as channel:
-            steps, words = f.at(rounded, (channel, pixels)), f.at(weights, (out_channel, channels), (channel, width))
-            for lane in range(0, lanes, products.depth):
-                places = (lane * width + output * products.depth for output in range(0, width, products.outputs))
-                row = [products.weights(f, f.at(words, place)) for place in places]
-                for pixel, own in sums.items():
-                    inputs = products.inputs(f, f.at(steps, pixel * lanes + lane))
-                    for weight, total in zip(row, own, strict=True):
-                        f.store(products.add(f, f.load(total), inputs, weight), total)
+        with f.loop(0, channels, products.depth) as channel:
+            lane = f.urem(channel, I64(lanes))
+            steps = f.at(rounded, (f.sub(channel, lane), pixels), lane)
+            words = f.at(weights, (out_channel, channels), (channel, width))
+            row = [products.weights(f, f.at(words, at * products.depth)) for at in range(0, width, products.outputs)]
+            for pixel, own in sums.items():
+                inputs = products.inputs(f, f.at(steps, pixel * lanes))
+                for weight, total in zip(row, own, strict=True):
+                    f.store(products.add(f, f.load(total), inputs, weight), total)
         return [vector for own in sums.values() for vector in products.by_pixel(f, [f.load(each) for each in own])]
 
     def mix_channels(places: list[ir.Value], out_channel: ir.Value) -> None:
