@@ -132,7 +132,7 @@ def main() -> None:
         works = [
             Work("YuNet + SFace, portraits", repeated(portraits, 1), "yunet", "sface"),
             Work("YuNet + SFace, scenes", repeated(scenes, 3), "yunet", "sface"),
-            Work("YuNet + SFace, 12 MP enlarged", repeated(camera, 2), "yunet", "sface", peer_options=quarter),
+            Work("YuNet + SFace, 12 MP enlarged", repeated(camera, 4), "yunet", "sface", peer_options=quarter),
             Work("YuNet + SFace, 12 MP distant", repeated(distant, 2), "yunet", "sface", peer_options=quarter),
             Work("YuNet + SFace, 12 MP crowds", repeated(crowds, 6), "yunet", "sface", peer_options=quarter),
             Work("YuNet, scenes", repeated(scenes, 6), "yunet", None),

@@ -20,14 +20,17 @@ from unittest import mock
 
 from facereduce.cluster.storage.location import printable
 
+SETTINGS = {
+    "task_events_report_interval_ms": 0,  # only a dashboard shows them, and sending the last delays the exit
+    "enable_pipe_based_agent_to_parent_health_check": True,  # an agent's input then ends when its node does
+}
+
 
 def start() -> None:
     os.environ.update(
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # selects loopback, on Linux too
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",  # or `uv run` has the current folder uploaded
-        RAY_task_events_report_interval_ms="0",  # only a dashboard shows them, and sending the last delays the exit
-        RAY_enable_pipe_based_agent_to_parent_health_check="1",  # an agent's input then ends when its node does
         RAY_AUTH_MODE="token",  # other users of this machine can reach loopback
     )
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
@@ -43,7 +46,7 @@ def start() -> None:
         patches.enter_context(mock.patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError()))
         patches.enter_context(_wrapped(services, "start_ray_process", _without_dashboard_agent))
         patches.enter_context(_wrapped(services, "get_node", _once_it_is_there))
-        init(address="local", include_dashboard=False)
+        init(address="local", include_dashboard=False, _system_config=SETTINGS)
     atexit.register(ray.shutdown)
 
 
@@ -56,7 +59,6 @@ def _without_dashboard_agent(
 ) -> Any:
     """The node waits most of a second for that agent's ports, and ends if the agent does. So a shell stands in."""
     native: Any = import_module("ray._raylet")
-
     flags = dict(each.split("=", 1) for each in command if "=" in each)
     if agent := flags.get("--dashboard_agent_command"):
         for name in "METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN":

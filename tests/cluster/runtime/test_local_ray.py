@@ -43,7 +43,9 @@ def test_ray_listens_and_connects_on_loopback_only(tmp_path):
             if session in " ".join(process.cmdline()) or process.ppid() in commands:
                 commands[process.pid] = process.cmdline()
     assert any(command[0].endswith("raylet") for command in commands.values() if command)
-    assert not any(argument.endswith("dashboard.py") for command in commands.values() for argument in command)
+    assert not any(
+        "Dashboard" in command[0] or "dashboard.py" in " ".join(command[:3]) for command in commands.values() if command
+    )
     sockets = [socket for socket in psutil.net_connections("inet") if socket.pid in commands]
     addresses = [ipaddress.ip_address(end.ip) for socket in sockets for end in (socket.laddr, socket.raddr) if end]
     assert len(addresses) > 5 and all(

@@ -12,7 +12,7 @@ import torch
 from PIL import Image, ImageFilter
 from support import HERE, SAMPLES, cat, facereduce, json_lines, score, write
 
-from facereduce import FacereduceError, Result, run
+from facereduce import FaceFinder, FacereduceError, Result, run
 from facereduce.jobs.export.pack import Pack
 from facereduce.jobs.faces import Faces
 from facereduce.jobs.faces.group import Group
@@ -257,3 +257,13 @@ def test_looking_everywhere_is_refused_only_on_rows_that_were_found_by_hints(mod
         run(each, portraits, tmp_path / "out", **HERE)
     with pytest.raises(FacereduceError, match="without --look") if options == {"detector": "yunet"} else nullcontext():
         run(job, portraits, tmp_path / "out", **HERE)
+
+
+def test_only_kept_embeddings_give_a_similarity_to_a_face_that_cannot_be_named(models, portraits, tmp_path):
+    wall, portrait = Image.new("RGB", (700, 600)), Image.open(SAMPLES / "grace-hopper.jpg")
+    wall.paste(portrait)
+    wall.paste(portrait.resize((60, 70)), (600, 300))
+    (large, small), (_, kept) = (FaceFinder(portraits, keep_embeddings=keep)(wall) for keep in (False, True))
+    assert large.name == "grace-hopper" and large.similarity > 0.9
+    assert small.box[2] - small.box[0] < 24 and (small.name, small.similarity) == (None, None)
+    assert kept.name is None and kept.similarity > 0
