@@ -33,9 +33,8 @@ from facereduce.models.compute.devices import Backend, open_backend
 from facereduce.models.core.stopwatch import Stopwatch
 from facereduce.models.people.gallery import Gallery
 from facereduce.models.pipeline.catalogue import ModelChoice
-from facereduce.models.pipeline.embed import Wanted
 from facereduce.models.pipeline.main_face import most_prominent
-from facereduce.models.pipeline.pipeline import FacePipeline, Faces, Search
+from facereduce.models.pipeline.pipeline import FacePipeline, Faces, Search, Wanted
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("parts", nargs="*", default=["agree", "stages", "workers", "job"])

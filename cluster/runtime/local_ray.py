@@ -22,7 +22,7 @@ from facereduce.cluster.storage.location import printable
 
 SETTINGS = {
     "task_events_report_interval_ms": 0,  # only a dashboard shows them, and sending the last delays the exit
-    "enable_pipe_based_agent_to_parent_health_check": True,  # an agent's input then ends when its node does
+    "enable_pipe_based_agent_to_parent_health_check": True,  # so that the stand-in shell below ends with the node
 }
 
 

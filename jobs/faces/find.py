@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from facereduce import FacereduceError
-from facereduce.jobs.faces.model_job import loaded_pipeline, model_errors_are_fatal, models_of
+from facereduce.jobs.faces.model_job import model_errors_are_fatal, models_of
 from facereduce.jobs.results.face_rows import FaceRows, FlatFaces, about_embeddings
 from facereduce.models.core.errors import BadPhoto
 from facereduce.models.pipeline.catalogue import ModelChoice, Models
@@ -48,10 +48,9 @@ def find(results: Sources, photo: str, top: int | None = None, **models: Any) ->
 
 
 def _main_face(photo: Location, models: Models) -> np.ndarray:
-    pipeline = loaded_pipeline(models, "cpu")
-    from facereduce.models.pipeline.pipeline import Search
+    from facereduce.models.pipeline.pipeline import Search, load_pipeline
 
-    faces = pipeline([photo.read()], Search())
+    faces = load_pipeline(models, "cpu")([photo.read()], Search())
     try:
         if faces.errors:
             raise BadPhoto(faces.errors[0])

@@ -17,7 +17,7 @@ from facereduce.models.pipeline.catalogue import ModelChoice, Models, how_to_nam
 from facereduce.toolkit import ExtendedJob, Format, Workers
 
 if TYPE_CHECKING:
-    from facereduce.models.pipeline.pipeline import FacePipeline, Faces, Search
+    from facereduce.models.pipeline.pipeline import Faces, Search
 
 WORKERS_PER_GPU = 4
 CARD_BATCH_BYTES = 64 << 20  # the decoding threads run dry at the end of each batch
@@ -31,16 +31,16 @@ def model_errors_are_fatal() -> Iterator[None]:
         raise FacereduceError(str(error)) from None
 
 
-def loaded_pipeline(models: Models, device: str) -> "FacePipeline":
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Importing torch makes no garbage, and looking for some would add a sixth to its second."""
     was_collecting = gc.isenabled()
-    gc.disable()  # importing torch makes no garbage, and looking for some would add a sixth to its second
+    gc.disable()
     try:
-        from facereduce.models.pipeline.pipeline import load_pipeline
+        yield
     finally:
         if was_collecting:
             gc.enable()
-    with model_errors_are_fatal():
-        return load_pipeline(models, device)
 
 
 class ModelJob(ExtendedJob):
@@ -74,14 +74,18 @@ class ModelJob(ExtendedJob):
             self.max_workers = 1 if self.device == "mps" else self.workers_per_gpu
 
     def setup(self) -> None:
+        with _without_garbage_collection():
+            from facereduce.models.pipeline.pipeline import load_pipeline
+
         device = f"cuda:{self.gpu_index or 0}" if self.device == "cuda" else self.device
-        self._pipeline = loaded_pipeline(self.models, device)
+        with model_errors_are_fatal():
+            self._pipeline = load_pipeline(self.models, device)
 
     def find_faces(self, batch: pa.Table, search: "Search") -> "Faces":
         with self.device_errors_are_transient():
             faces = self._pipeline(batch["value"].to_pylist(), search)
-        while self._pipeline.stopwatch.seconds:
-            self.add_seconds(*self._pipeline.stopwatch.seconds.popitem())
+        for stage in list(seconds := self._pipeline.stopwatch.seconds):
+            self.add_seconds(stage, seconds.pop(stage, 0))  # another thread may have taken them
         return faces
 
     @contextmanager

@@ -4,3 +4,7 @@ class ModelError(Exception):
 
 class BadPhoto(Exception):
     """Bytes that are not a usable photo."""
+
+
+class DeviceError(RuntimeError):
+    """The card failed while a photo was being decoded, which is no fault of the photo."""

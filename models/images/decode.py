@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
-from facereduce.models.core.errors import BadPhoto
+from facereduce.models.core.errors import BadPhoto, DeviceError
 from facereduce.models.images.array_image import ArrayImage
 from facereduce.models.images.camera_raw import RawPhoto
 from facereduce.models.images.jpeg_structure import with_its_end
@@ -171,7 +171,7 @@ class Photo:
 def failures_as_bad_photo(fault: str = "the image is damaged") -> Iterator[None]:
     try:
         yield
-    except (BadPhoto, MemoryError, ImportError):
+    except (BadPhoto, DeviceError, MemoryError, ImportError):
         raise
     except UnidentifiedImageError:
         raise BadPhoto("it is not an image in a known format") from None

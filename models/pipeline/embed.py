@@ -20,9 +20,9 @@ from facereduce.models.pipeline.quality import flaws_in_boxes, flaws_in_pixels
 class Wanted(Enum):
     """What the caller needs of faces that are scored against a gallery. Each takes less work than the one before."""
 
-    EMBEDDINGS = auto()  # and every flaw
-    FLAWS = auto()  # so a face whose box shows one is not embedded
-    NAMES = auto()  # so only a face that would be named is checked further
+    EMBEDDINGS = auto()  # Every face is embedded and checked.
+    FLAWS = auto()  # A face that is too small or doubtful to be named is not embedded.
+    NAMES = auto()  # Nor are the pixels checked of one that would get no name.
 
 
 class Identities(NamedTuple):
@@ -54,13 +54,12 @@ class Identifier:
     ) -> Identities:
         """`faces` are in pixels of the full-size photos."""
         in_frames, flaws = faces.scaled(1 / reductions), flaws_in_boxes(self._detector, faces)
-        is_embedded = (flaws == "") | (wanted is Wanted.EMBEDDINGS or not gallery)
-        if not gallery or is_embedded.all():
-            vectors = self._vectors(frames, in_frames)
-        else:
-            vectors = torch.zeros(len(flaws), gallery.people.shape[1], device=self._device)
+        if gallery and wanted is not Wanted.EMBEDDINGS and (flaws != "").any():
+            is_embedded, vectors = flaws == "", torch.zeros(len(flaws), gallery.people.shape[1], device=self._device)
             if len(chosen := np.flatnonzero(is_embedded)):
                 vectors[upload(chosen, self._device)] = self._vectors(frames, in_frames.take(chosen))
+        else:
+            is_embedded, vectors = np.ones(len(flaws), bool), self._vectors(frames, in_frames)
         with self._stopwatch("embed"):
             lengths = vectors.norm(dim=1)
             embeddings = vectors / lengths.clamp(min=1e-12)[:, None]

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -64,9 +65,13 @@ class FacePipeline:
         self.group_pixels = CPU_PIXELS if backend.device.type == "cpu" else CARD_PIXELS
         self._decoder = Decoder(backend, threads)
         self._photos_ahead = threads  # that are decoded while the models work on a group: one for each thread
+        self._lock = Lock()  # the networks reuse their buffers
 
-    @torch.inference_mode()
     def __call__(self, files: Sequence[bytes], search: Search) -> Faces:
+        with self._lock, torch.inference_mode():
+            return self._faces_of(files, search)
+
+    def _faces_of(self, files: Sequence[bytes], search: Search) -> Faces:
         photos, errors = _opened(files)
         waiting = deque(sorted(photos.items(), key=lambda item: item[1].size))  # so that a group has few shapes
         parts: list[tuple[Detections, Identities | None]] = []

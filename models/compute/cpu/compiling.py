@@ -12,24 +12,25 @@ from llvmlite import binding
 
 from facereduce.models.compute.cpu.ir import Function
 from facereduce.models.compute.cpu.processor import host_target
-from facereduce.models.weights.kept import made_once
+from facereduce.models.weights.disk_cache import digest_of_code, made_once
 
 Kernel = Callable[..., None]
 Shape = ParamSpec("Shape")
+_SHARED_CODE = digest_of_code(*sorted(Path(__file__).parent.glob("*.py")))
 
 
 def kernel(describe: Callable[Shape, Function]) -> Callable[Shape, Kernel]:
     """Turns a function that describes a kernel into one that gives it. A call releases the GIL and checks no bounds.
 
-    The code is kept by the arguments and by the source of this folder and the describing module, so use no other.
+    It is kept by its arguments, the describing module and this folder. So it must not depend on code elsewhere.
     """
-    sources = Path(describe.__code__.co_filename), *sorted(Path(__file__).parent.glob("*.py"))
+    code = digest_of_code(Path(describe.__code__.co_filename)), _SHARED_CODE
 
     @cache
     @wraps(describe)
     def compiled(*shape: Any, **named: Any) -> Kernel:
-        recipe = _spelt_out((describe.__name__, shape, *named.items(), llvmlite.__version__, host_target()))
-        return _loaded(made_once(lambda: machine_code(describe(*shape, **named), _machine()), recipe, sources))
+        recipe = _spelt_out((code, describe.__name__, shape, *named.items(), llvmlite.__version__, host_target()))
+        return _loaded(made_once(lambda: machine_code(describe(*shape, **named), _machine()), recipe))
 
     return compiled  # type: ignore[return-value]
 

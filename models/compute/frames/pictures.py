@@ -8,6 +8,7 @@ from PIL import Image, ImageFile
 from torch import Tensor
 
 from facereduce.models.compute.devices import upload
+from facereduce.models.core.errors import DeviceError
 from facereduce.models.images.array_image import ArrayImage
 from facereduce.models.images.orientation import FLIPPED_AXES, SWAPS_SIDES
 
@@ -16,7 +17,10 @@ class StagedImage(ArrayImage):
     """It lies where the device can copy it from. Until it is written whole, it holds an earlier photo's pixels."""
 
     def __init__(self, device: torch.device, width: int, height: int) -> None:
-        self.staged = _staging(width * height, device).view(height, width)
+        try:
+            self.staged = _staging(width * height, device).view(height, width)
+        except RuntimeError as error:
+            raise DeviceError(str(error)) from error
         if ImageFile.LOAD_TRUNCATED_IMAGES:  # a caller's setting, with which a decoder may stop early and say nothing
             self.staged.zero_()
         super().__init__(self.staged.numpy())

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from facereduce.models.weights.kept import read_once
+from facereduce.models.weights.disk_cache import read_once
 
 STRIDES = (8, 16, 32)
 BACKBONE_UNITS = 17

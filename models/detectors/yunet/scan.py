@@ -26,7 +26,8 @@ DOUBTFUL_FACE, SURE_OF_LARGE = 256, 0.9
 SMALLEST_FACE = 20
 HINT_SCORE = 0.1
 LARGEST_HINT = 40  # pixels. A larger face is seen well enough without a finer pass.
-DIM, LIGHT, MOST_GAIN = 110, 160, 6  # of 255: what nine tenths of a dim photo are under, and what that is raised to
+DIM, LIGHT = 110, 160  # of 255: what nine tenths of a dim photo are under, and what that is raised to
+MOST_GAIN = 6  # or a black background would have every face washed out
 PIXELS_AT_ONCE = 32_000_000
 
 
@@ -67,8 +68,9 @@ class Scan:
             return found.take(found.sizes.max(axis=1) >= min_faces[found.photo])
 
     def _cells_in_shadow(self, level: Level) -> Detections:
-        """A dim photo shows few hints until it is brightened. That blanks a face in a spotlight, so both count."""
-        if not (guides_finer := 4 * level.min_faces >= SMALLEST_FACE).any():
+        """More hints, from dim photos brightened. The plain ones count too, since this washes out a lit face."""
+        guides_finer = (level.min_faces >= SMALLEST_FACE / 4) & (level.min_faces < SMALLEST_FACE)
+        if not guides_finer.any():
             return Detections.joined([])
         levels = brightness(level.frames, share=0.9, side=16)
         if not len(dim := np.flatnonzero(guides_finer & (levels < DIM))):

@@ -104,7 +104,7 @@ def block(shape: Block, processor: Processor) -> Function:
         return [(f.across("fmin", f.load(least)), f.across("fmax", f.load(greatest))) for least, greatest in ranges]
 
     def round_pixels(first: ir.Value, ranges: list[tuple[ir.Value, ir.Value]]) -> None:
-        """From `whole` up, floats are whole numbers, and their low byte counts. So one multiply-add rounds a value."""
+        """Adding `whole` rounds a float to an integer, which then stands in its lowest bits, with no conversion."""
         whole = 2.0 ** np.finfo(processor.dtype).nmant
         lowest_step = -128 if products.takes_signed_inputs else 0
         step_zero, lines = whole + 256, []

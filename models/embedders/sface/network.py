@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facereduce.models.weights.kept import read_once
+from facereduce.models.weights.disk_cache import read_once
 
 MID_GREY = 127.5  # the network's zero
 

@@ -5,7 +5,6 @@ import pytest
 
 from facereduce.models.compute.cpu import compiling
 from facereduce.models.compute.cpu.ir import I32, Function
-from facereduce.models.weights import kept
 
 
 @pytest.fixture
@@ -34,7 +33,7 @@ def test_a_kernel_is_compiled_once_for_each_shape_source_and_processor(cache, mo
     triple, _, features = compiling.host_target()
     monkeypatch.setattr(compiling, "host_target", lambda: (triple, "generic", features))
     assert in_a_new_process(1)
-    monkeypatch.setattr(kept, "_digests", lambda _: ["of another release"])
+    monkeypatch.setattr(compiling, "_SHARED_CODE", "of another release")
     assert in_a_new_process(1)
 
 

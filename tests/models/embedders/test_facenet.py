@@ -79,7 +79,8 @@ def test_thresholds_belong_to_the_weights_however_they_were_saved(weights, tmp_p
 def test_weights_that_do_not_quantise_well_run_in_float32(weights, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr("facereduce.models.compute.sample_crops.LEAST_COSINE", 0.99999)
-    assert FaceNet(weights).load(COMPILED).precision == "float32" and not list(tmp_path.rglob("facenet-*"))
+    for _ in "tried", "from the cache":
+        assert FaceNet(weights).load(COMPILED).precision == "float32"
 
 
 def test_crops_are_stocks_unless_the_face_is_tilted():

@@ -2,6 +2,7 @@
 
 import io
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from support import SAMPLES
 from tensors import BACKENDS, CARD, COMPILED, IN_TORCH, TENSOR_BACKENDS
 
 from facereduce.models.compute import batch_decode
+from facereduce.models.compute.frames import pictures
 from facereduce.models.core.min_face import MinFace
 from facereduce.models.detectors.mtcnn import Mtcnn
 from facereduce.models.embedders.facenet import FaceNet
@@ -103,8 +105,8 @@ def test_a_card_with_room_for_little_more_than_one_photo_does_them_all(models, f
     def uploaded(images, device):
         if len(on_card) + len(images) > 1:
             raise torch.OutOfMemoryError
-        on_card.update(pictures := really_uploaded(images, device))
-        return pictures
+        on_card.update(tensors := really_uploaded(images, device))
+        return tensors
 
     monkeypatch.setattr(batch_decode, "uploaded", uploaded)
     faces = FacePipeline(models, IN_TORCH, threads=4)([files[0]] * 6, Search())
@@ -159,3 +161,27 @@ def test_faces_that_cannot_be_named_are_not_embedded_and_the_rest_are_unchanged(
     assert np.array_equal(some.is_embedded, is_sound) and 0 < len(embedded) == is_sound.sum() < len(vectors)
     assert np.array_equal(some.flaws == "", every.flaws == "")
     np.testing.assert_allclose(some.cosines[is_sound], every.cosines[is_sound], atol=2e-3)
+
+
+def test_a_card_that_fails_while_a_photo_is_decoded_does_not_make_it_a_bad_photo(models, files, monkeypatch):
+    faults = ["CUDA error: an illegal memory access", "CUDA error: out of memory"]
+
+    def staging(*arguments, real=pictures._staging):
+        if faults:
+            raise RuntimeError(faults.pop(0))
+        return real(*arguments)
+
+    monkeypatch.setattr(pictures, "_staging", staging)
+    pipeline = FacePipeline(models, IN_TORCH)
+    with pytest.raises(RuntimeError, match="illegal"):
+        pipeline(files[:1], Search())
+    faces = pipeline(files[:1], Search())
+    assert not faults and not faces.errors and len(faces.found.photo) == 1
+
+
+def test_threads_may_share_a_pipeline(pair, files):
+    pipeline = load_pipeline(pair, "cpu")
+    expected = pipeline(files, Search())
+    with ThreadPoolExecutor(4) as pool:
+        for faces in pool.map(pipeline, [files] * 8, [Search()] * 8):
+            assert_same(faces, expected, pixels=0, cosine=0.99999)
