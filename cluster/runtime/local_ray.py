@@ -63,7 +63,7 @@ def _without_dashboard_agent(
     if agent := flags.get("--dashboard_agent_command"):
         for name in "METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN":
             native.persist_port(flags["--session_dir"], flags["--node_id"], getattr(native, f"{name}_PORT_NAME"), -1)
-        command = [each.replace(agent, 'sh -c "read _"') for each in command]
+        command = [each.replace(agent, '/bin/sh -c "read _"') for each in command]
     return start_process(command, *others, **options)
 
 

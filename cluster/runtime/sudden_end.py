@@ -13,7 +13,7 @@ _ADVICE = "What was done is saved, and the same command resumes. Leave out any -
 def explaining_sudden_end() -> Iterator[None]:
     """A shell waits for a line from this process, and speaks for it if none comes."""
     message = f"facereduce: Ray has died, or the run was killed. {_ADVICE}"
-    command = ["sh", "-c", 'read -r _ || echo "$0" >&2', message]
+    command = ["/bin/sh", "-c", 'read -r _ || echo "$0" >&2', message]
     watcher = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
     try:
         yield

@@ -6,7 +6,7 @@ from math import pi, sqrt
 import numpy as np
 import torch
 
-from facereduce.models.compute.frames import Frames, brightness
+from facereduce.models.compute.frames import Frames, thumbnails
 from facereduce.models.compute.protocols import Detect, Detector
 from facereduce.models.core import crop_geometry
 from facereduce.models.core.boxes import best_of_views, suppress
@@ -38,7 +38,7 @@ def find_faces(
 
 def levelled(frames: Frames) -> tuple[Frames, np.ndarray]:
     """With the photos that are dark all over made as bright as others, and which those are."""
-    brightest = brightness(frames, share=0.99, side=64).clip(min=1)
+    brightest = np.quantile(thumbnails(frames, 64).max(axis=3), 0.99, axis=(1, 2)).clip(min=1)
     is_dark = brightest < DARK
     return frames.brightened(np.where(is_dark, BRIGHT / brightest, 1)) if is_dark.any() else frames, is_dark
 

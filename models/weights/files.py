@@ -9,7 +9,8 @@ from facereduce.models.core.errors import ModelError
 
 
 def cache_folder(owner: str = "facereduce") -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / owner
+    named = Path(os.environ.get("XDG_CACHE_HOME", ""))  # which counts only if it is absolute, by its specification
+    return (named if named.is_absolute() else Path.home() / ".cache") / owner
 
 
 def models_folder() -> Path:
@@ -50,8 +51,10 @@ class PublishedFile:
     @property
     def path(self) -> Path:
         own = models_folder() / self.name
+        if own.exists() or not self.in_torch_cache:
+            return own
         torchs = Path(os.environ.get("TORCH_HOME") or cache_folder("torch")) / "checkpoints" / self.name
-        return torchs if self.in_torch_cache and not own.exists() and torchs.exists() else own
+        return torchs if torchs.exists() else own
 
     def is_here(self) -> bool:
         return self.path.exists() and digest(self.path) == self.sha256

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 class Frames(Protocol):
     sizes: np.ndarray  # [photos, 2] width and height
 
-    def quartered(self, photos: np.ndarray) -> "Frames":
-        """These photos at a quarter of their width and height. Up to three last rows and columns are dropped."""
+    def reduced(self, photos: np.ndarray, factor: int) -> "Frames":
+        """These photos at a half or a quarter of their sides. Rows and columns that are left over are dropped."""
 
     def turned(self, quarter_turns: int) -> "Frames":
         """Anticlockwise."""
@@ -32,8 +32,7 @@ class Frames(Protocol):
         """The results of `cut`, as photos."""
 
 
-def brightness(frames: Frames, share: float, side: int) -> np.ndarray:
-    """For each photo, the level of 255 that this share of it is under, in a thumbnail of this side."""
+def thumbnails(frames: Frames, side: int) -> np.ndarray:
+    """uint8 [photos, side, side, 3], on the host."""
     whole = of_boxes(np.hstack([0 * frames.sizes, frames.sizes]))
-    thumbnails = frames.cut(np.arange(len(whole)), whole, side).cpu().numpy()  # [photos, side, side, 3]
-    return np.quantile(thumbnails.max(axis=3), share, axis=(1, 2))
+    return frames.cut(np.arange(len(whole)), whole, side).cpu().numpy()

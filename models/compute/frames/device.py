@@ -47,12 +47,12 @@ class DeviceFrames:
         canvas = pixels.unfold(0, width, 1)[start + torch.minimum(y, rows - 1) * pitch]
         return _bytes(canvas.masked_fill_((y >= rows)[:, :, None] | (x >= columns)[:, None, :], 0))
 
-    def quartered(self, photos: np.ndarray) -> "DeviceFrames":
-        sizes = self.sizes[photos] // 4
+    def reduced(self, photos: np.ndarray, factor: int) -> "DeviceFrames":
+        sizes, area = self.sizes[photos] // factor, factor**2
         x, y, start, width, _ = self._each_pixel(sizes, photos)
-        rows = (start + 4 * (y * width + x))[:, None] + self._range(4) * width[:, None]  # [pixels, 4]
-        sums = _bytes(self.pixels.unfold(0, 4, 1)[rows]).sum(dim=(1, 2), dtype=torch.int16)
-        return self._holding(((sums + 8) >> 4).to(torch.uint8).view(torch.int32), sizes)
+        rows = (start + factor * (y * width + x))[:, None] + self._range(factor) * width[:, None]  # [pixels, factor]
+        sums = _bytes(self.pixels.unfold(0, factor, 1)[rows]).sum(dim=(1, 2), dtype=torch.int16)
+        return self._holding(((sums + area // 2) // area).to(torch.uint8).view(torch.int32), sizes)
 
     def turned(self, quarter_turns: int) -> "DeviceFrames":
         sizes = self.sizes[:, ::-1] if quarter_turns % 2 else self.sizes

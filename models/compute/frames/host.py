@@ -19,9 +19,11 @@ class HostFrames:
         """The photo or a part of it, as uint8 [height, width, 3]. What lies outside the photo is black."""
         return np.asarray(self._images[photo].crop(box) if box else self._images[photo])
 
-    def quartered(self, photos: np.ndarray) -> "HostFrames":
-        images = (self._images[photo] for photo in photos)
-        return HostFrames([image.reduce(4, (0, 0, image.width // 4 * 4, image.height // 4 * 4)) for image in images])
+    def reduced(self, photos: np.ndarray, factor: int) -> "HostFrames":
+        sizes = (self.sizes[photos] // factor * factor).tolist()
+        return HostFrames(
+            [self._images[at].reduce(factor, (0, 0, *size)) for at, size in zip(photos, sizes, strict=True)]
+        )
 
     def turned(self, quarter_turns: int) -> "HostFrames":
         return HostFrames([image.rotate(90 * quarter_turns, expand=True) for image in self._images])

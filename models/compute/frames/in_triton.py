@@ -13,13 +13,13 @@ PIXELS = tl.constexpr(256)  # for each program
 
 
 class TritonFrames(DeviceFrames):
-    def quartered(self, photos: np.ndarray) -> "TritonFrames":
-        sizes = self.sizes[photos] // 4
+    def reduced(self, photos: np.ndarray, factor: int) -> "TritonFrames":
+        sizes = self.sizes[photos] // factor
         areas = sizes.prod(axis=1)
         table = np.column_stack([self._starts[photos], self.sizes[photos, 0], starts_of(sizes), sizes[:, 0], areas])
         pixels = self.pixels.new_zeros(int(areas.sum()) + SPARE_PIXELS)
         grid = triton.cdiv(int(areas.max()), PIXELS.value), len(photos)
-        _quarter[grid](self.pixels, upload(table.astype(np.int32), self._device), pixels)
+        _reduce[grid](self.pixels, upload(table.astype(np.int32), self._device), pixels, factor)
         return TritonFrames(pixels, sizes)
 
     def cut(self, photos: np.ndarray, windows: np.ndarray, side: int) -> Tensor:
@@ -32,19 +32,20 @@ class TritonFrames(DeviceFrames):
 
 
 @triton.jit
-def _quarter(source: tl.tensor, table: tl.tensor, target: tl.tensor) -> None:
+def _reduce(source: tl.tensor, table: tl.tensor, target: tl.tensor, factor: tl.constexpr) -> None:
     row = table + 5 * tl.program_id(1)
     start, width = tl.load(row), tl.load(row + 1)
     new_start, new_width, new_area = tl.load(row + 2), tl.load(row + 3), tl.load(row + 4)
     place = tl.program_id(0) * PIXELS + tl.arange(0, PIXELS)
-    corner = start + 4 * (place // new_width * width + place % new_width)
-    # Red and blue are summed in the two halves of one number. Each sum starts at 8, so that its sixteenth is rounded.
-    red_blue, green = tl.full([PIXELS], 0x80008, tl.int32), tl.full([PIXELS], 0x800, tl.int32)
-    for step in tl.static_range(16):
-        pixel = tl.load(source + corner + step // 4 * width + step % 4, place < new_area, 0)
+    corner = start + factor * (place // new_width * width + place % new_width)
+    # Red and blue are summed in the two halves of one number. Each sum starts so that its mean is rounded.
+    area: tl.constexpr = factor * factor
+    red_blue, green = tl.full([PIXELS], area // 2 * 0x10001, tl.int32), tl.full([PIXELS], area // 2 * 0x100, tl.int32)
+    for step in tl.static_range(area):
+        pixel = tl.load(source + corner + step // factor * width + step % factor, place < new_area, 0)
         red_blue += pixel & 0xFF00FF
         green += pixel & 0xFF00
-    tl.store(target + new_start + place, (red_blue >> 4 & 0xFF00FF) | (green >> 4 & 0xFF00), place < new_area)
+    tl.store(target + new_start + place, (red_blue // area & 0xFF00FF) | (green // area & 0xFF00), place < new_area)
 
 
 @triton.jit(do_not_specialize=["side"])

@@ -2,6 +2,7 @@
 
 One pass is good for faces of 10 to about 450 pixels. Larger ones come from passes at a quarter, a sixteenth and so on.
 Those go first, and the finest pass, which would cost the most, looks only where the one before it saw a hint of a face.
+A pale photo's hints come from a pass at half its size.
 """
 
 from collections.abc import Iterator
@@ -11,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facereduce.models.compute.frames import Frames, brightness
+from facereduce.models.compute.frames import Frames
 from facereduce.models.core.boxes import best_of_views, suppress
 from facereduce.models.core.detections import Detections
 from facereduce.models.core.stopwatch import Stopwatch
+from facereduce.models.detectors.yunet.hints import FAINT_SCORE, are_pale, hints_among
 from facereduce.models.detectors.yunet.network import STRIDES
 from facereduce.models.detectors.yunet.tiles import Tiles, around, tiles_of, whole
 
@@ -24,10 +26,6 @@ LARGEST_FACE = 450  # pixels, in one pass, up to which its box and landmarks are
 DOUBTFUL_FACE, SURE_OF_LARGE = 256, 0.9
 # Pixels. A pass leaves smaller faces to the finer one. If the finest is to find smaller ones, hints would miss them.
 SMALLEST_FACE = 20
-HINT_SCORE = 0.1
-LARGEST_HINT = 40  # pixels. A larger face is seen well enough without a finer pass.
-DIM, LIGHT = 110, 160  # of 255: what nine tenths of a dim photo are under, and what that is raised to
-MOST_GAIN = 6  # or a black background would have every face washed out
 PIXELS_AT_ONCE = 32_000_000
 
 
@@ -55,38 +53,47 @@ class Scan:
 
     def __call__(self, frames: Frames, min_faces: np.ndarray, everywhere: bool = False) -> Detections:
         with self._stopwatch("detect"):
-            views, ranks, hints = [], [], Detections.joined([])
+            views, ranks, coarser = [], [], None
             for level in reversed(list(_levels(frames, min_faces))):
-                cells = self._likely_cells(level, _regions(level, hints, everywhere))
+                least_score = self._least_score if level.scale == 1 or everywhere else FAINT_SCORE
+                regions = self._regions(level, None if everywhere else coarser)
+                cells = self._likely_cells(level.frames, regions, least_score)
                 faces = _faces_of(level, _without_overlaps(cells.take(cells.scores >= self._least_score)))
                 views.append(faces.scaled(np.full(len(level.photos), level.scale)).renumbered(level.photos))
                 ranks.append(_rank(views[-1], level.scale))
-                if level.scale > 1 and not everywhere:
-                    cells = Detections.joined([cells, self._cells_in_shadow(level)])
-                    hints = cells.take(cells.sizes.max(axis=1) < LARGEST_HINT).scaled(np.full(len(level.photos), 4))
+                coarser = level.frames, cells
             found = best_of_views(views, ranks)
             return found.take(found.sizes.max(axis=1) >= min_faces[found.photo])
 
-    def _cells_in_shadow(self, level: Level) -> Detections:
-        """More hints, from dim photos brightened. The plain ones count too, since this washes out a lit face."""
-        guides_finer = (level.min_faces >= SMALLEST_FACE / 4) & (level.min_faces < SMALLEST_FACE)
-        if not guides_finer.any():
-            return Detections.joined([])
-        levels = brightness(level.frames, share=0.9, side=16)
-        if not len(dim := np.flatnonzero(guides_finer & (levels < DIM))):
-            return Detections.joined([])
-        lighter = level.frames.brightened(LIGHT / levels.clip(min=LIGHT / MOST_GAIN))
-        return self._likely_cells(level._replace(frames=lighter), whole(dim, lighter.sizes))
+    def _regions(self, level: Level, coarser: tuple[Frames, Detections] | None) -> np.ndarray:
+        """Guided by the `coarser` level's pictures and cells, if those are given."""
+        sizes, least = level.frames.sizes, level.min_faces
+        is_needed = (least <= sizes.max(axis=1)) & ((least < 4 * SMALLEST_FACE) | ~level.has_coarser)
+        is_guided = is_needed & level.has_coarser & (least >= SMALLEST_FACE)
+        if not coarser or not is_guided.any():
+            return whole(np.flatnonzero(is_needed), sizes)
+        (small_frames, cells), photos = coarser, np.flatnonzero(level.has_coarser)
+        is_pale = is_guided.copy()
+        is_pale[photos] &= are_pale(small_frames)
+        cells = cells.scaled(np.full(len(photos), 4)).renumbered(photos)
+        cells = cells.take((is_guided & ~is_pale)[cells.photo])
+        if is_pale.any():
+            cells = Detections.joined([cells, self._cells_at_half_size(level.frames, np.flatnonzero(is_pale))])
+        return np.concatenate([whole(np.flatnonzero(is_needed & ~is_guided), sizes), around(hints_among(cells), sizes)])
 
-    def _likely_cells(self, level: Level, regions: np.ndarray) -> Detections:
+    def _cells_at_half_size(self, frames: Frames, photos: np.ndarray) -> Detections:
+        halves = frames.reduced(photos, 2)
+        cells = self._likely_cells(halves, whole(np.arange(len(photos)), halves.sizes), FAINT_SCORE)
+        return cells.scaled(np.full(len(photos), 2)).renumbered(photos)
+
+    def _likely_cells(self, frames: Frames, regions: np.ndarray, least_score: float) -> Detections:
         if not len(regions):
             return Detections.joined([])
-        tiles, found = tiles_of(regions, level.frames.sizes, self._network.canvas_side), []
-        least_score = self._least_score if level.scale == 1 else min(self._least_score, HINT_SCORE)
+        tiles, found = tiles_of(regions, frames.sizes, self._network.canvas_side), []
         batches = tiles.canvases[:, 3:].prod(axis=1).cumsum() // PIXELS_AT_ONCE
         for batch in np.unique(batches):
             some = Tiles(*(column[batches == batch] for column in tiles))
-            found.append(_candidates(self._network(level.frames, some.canvases), some, least_score))
+            found.append(_candidates(self._network(frames, some.canvases), some, least_score))
         return Detections.joined(found)
 
 
@@ -98,16 +105,7 @@ def _levels(frames: Frames, min_faces: np.ndarray) -> Iterator[Level]:
         yield Level(frames, photos, scale, least, has_coarser)
         if not has_coarser.any():
             return
-        frames, photos, scale = frames.quartered(np.flatnonzero(has_coarser)), photos[has_coarser], 4 * scale
-
-
-def _regions(level: Level, hints: Detections, everywhere: bool) -> np.ndarray:
-    """`hints` are of the coarser level's photos."""
-    sizes, hints = level.frames.sizes, hints.renumbered(np.flatnonzero(level.has_coarser))
-    is_needed = (level.min_faces <= sizes.max(axis=1)) & ((level.min_faces < 4 * SMALLEST_FACE) | ~level.has_coarser)
-    is_guided = level.has_coarser & (level.min_faces >= SMALLEST_FACE) & (not everywhere)
-    hinted = around(hints.take((is_needed & is_guided)[hints.photo]), sizes)
-    return np.concatenate([whole(np.flatnonzero(is_needed & ~is_guided), sizes), hinted])
+        frames, photos, scale = frames.reduced(np.flatnonzero(has_coarser), 4), photos[has_coarser], 4 * scale
 
 
 def _faces_of(level: Level, found: Detections) -> Detections:

@@ -28,7 +28,8 @@ def test_turns_and_quarters_have_pillows_pixels(backend, seed):
     ours, pillows, chosen = frames_of(noise(seed), backend), frames_of(noise(seed), COMPILED), np.array([4, 1, 2])
     pairs = [(ours.turned(turns), pillows.turned(turns)) for turns in range(4)]
     pairs.append((ours.brightened(gains := np.array([1, 0.5, 4, 1.25, 16])), pillows.brightened(gains)))
-    for frames, expected in [*pairs, (ours.quartered(chosen), pillows.quartered(chosen))]:
+    pairs = [*pairs, *((ours.reduced(chosen, factor), pillows.reduced(chosen, factor)) for factor in (2, 4))]
+    for frames, expected in pairs:
         for number, picture in enumerate(pictures(frames)):
             assert np.array_equal(picture, expected.array(number))
 

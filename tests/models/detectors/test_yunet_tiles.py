@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from hints import HARD_LIGHT, lone_faces
 from PIL import Image, ImageEnhance
 from support import SAMPLES
 from tensors import BACKENDS, COMPILED, frames_of
@@ -55,24 +56,31 @@ def test_the_faces_are_those_that_looking_everywhere_finds(models, backend, brig
     assert box_iou(torch.tensor(guided), torch.tensor(full)).amax(0).min() > 0.8
 
 
-@pytest.mark.parametrize("surround", [0, 2], ids=["dark all over", "in a spotlight"])
-def test_dim_scenes_keep_their_small_faces(models, scenes, surround):
-    images = [Image.open(path).convert("RGB") for path in scenes[: 40 // (1 + 2 * surround)]]
-    if surround:
-        images = [image.crop((0, 0, image.width * 4, image.height * surround * 2)) for image in images]
-    else:
-        images = [ImageEnhance.Brightness(image).enhance(0.12) for image in images]
-    detect, least = models.detector.load(COMPILED, Stopwatch()), np.full(len(images), 20)
-    guided = detect(frames_of(images, COMPILED), least)
-    full = detect(frames_of([each.crop(each.getbbox()) for each in images], COMPILED), least, everywhere=True)
-    assert len(guided.boxes) >= 0.95 * len(full.boxes) > 50
+def found_and_findable(models, images):
+    detect, frames = models.detector.load(COMPILED, Stopwatch()), frames_of(images, COMPILED)
+    return (len(detect(frames, np.full(len(images), 20), everywhere).boxes) for everywhere in (False, True))
+
+
+@pytest.mark.parametrize("light", HARD_LIGHT)
+def test_pale_scenes_keep_their_small_faces(models, scenes, light):
+    found, findable = found_and_findable(models, [HARD_LIGHT[light](Image.open(path)) for path in scenes[::3]])
+    assert found >= 0.96 * findable > 80
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_small_face_that_stands_alone_is_found(models, scenes, mode):
+    found, findable = found_and_findable(models, list(lone_faces(scenes[::2], 90, mode)))
+    assert found >= 0.92 * findable > 35
 
 
 @pytest.mark.parametrize(
-    ("min_face", "everywhere", "scans_all"), [(20, False, False), (20, True, True), (19, False, True)]
+    ("mode", "min_face", "everywhere", "least", "most"),
+    [("RGB", 20, False, 0, 0.25), ("L", 20, False, 0.25, 0.5), ("RGB", 20, True, 1, 2), ("RGB", 19, False, 1, 2)],
 )
-def test_every_pixel_is_scanned_only_on_request_or_for_tiny_faces(models, min_face, everywhere, scans_all):
-    detect, wall, scanned = models.detector.load(COMPILED, Stopwatch()), wall_of_faces(), []
+def test_every_pixel_is_scanned_only_on_request_or_for_tiny_faces(models, mode, min_face, everywhere, least, most):
+    detect, wall, scanned = models.detector.load(COMPILED, Stopwatch()), wall_of_faces("skyblue"), []
+    wall.paste("green", (0, 700, 800, 1250))
+    wall = wall.convert(mode)
 
     class Counting:
         canvas_side, network = staticmethod(tiles.on_grid), detect._network
@@ -83,7 +91,7 @@ def test_every_pixel_is_scanned_only_on_request_or_for_tiny_faces(models, min_fa
 
     detect._network = Counting()
     detect(frames_of([wall], COMPILED), np.array([min_face]), everywhere)
-    assert sum(scanned) > 1 if scans_all else sum(scanned) < 0.25
+    assert least < sum(scanned) < most
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
