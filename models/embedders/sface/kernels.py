@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from facereduce.models.compute.cpu.compiling import kernel
+from facereduce.models.compute.cpu.convolution import Tile
 from facereduce.models.compute.cpu.ir import F32, I32, I64, Function
 from facereduce.models.compute.cpu.processor import Processor
 from facereduce.models.compute.cpu.products import Products
@@ -18,6 +19,7 @@ from facereduce.models.embedders.sface.network import Layer
 STEPS = 253  # of a byte's 256, since rounding can add one at each end
 LEAST_RANGE = 0.02  # of a pixel, so that its steps to the unit stay within float16
 SUMS_SHRINK = 256  # before they become floats: the largest that there can be then fits float16
+LEAST_CHANNELS = 64  # of a block's output
 TAP_ROWS = 11  # a bias, a slope and nine taps
 
 
@@ -32,7 +34,8 @@ def _tile(processor: Processor) -> tuple[int, int]:
     """The pixels and output channels whose sums stay in registers."""
     if processor.products == "smmla":
         return 8, 8
-    return 6, processor.lanes * processor.registers // 8
+    tile = Tile.fitting(LEAST_CHANNELS, processor)
+    return tile.pixels, tile.width
 
 
 def pack(depthwise: Layer, pointwise: Layer, processor: Processor) -> list[np.ndarray]:
@@ -82,6 +85,7 @@ def block(shape: Block, processor: Processor) -> Function:
         return f.udiv(cell, I64(out_side)), f.urem(cell, I64(out_side))
 
     def leaky(value: ir.Value, slope_less_one: ir.Value) -> ir.Value:
+        """PReLU in two instructions, where `f.prelu` takes three."""
         return f.multiply_add(f.smaller(value, zero), slope_less_one, value)
 
     def mix_neighbours(first: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
@@ -122,8 +126,8 @@ def block(shape: Block, processor: Processor) -> Function:
                 low = f.trunc(f.and_(f.bitcast(value, bits), bits(255)), ir.VectorType(products.number, lanes))
                 f.store_vector(low, f.at(steps, (channel, pixels), pixel * lanes))
 
-    def sums_for(out_channel: ir.Value) -> list[list[ir.Value]]:
-        """int32 [pixel, vector]"""
+    def sums_for(out_channel: ir.Value) -> list[ir.Value]:
+        """For each pixel, a vector of int32 [width]."""
         nothing = ir.VectorType(I32, processor.lanes)(None)
         sums = {
             pixel: [f.variable(nothing) for _ in range(0, width, products.outputs)]
