@@ -22,7 +22,7 @@ class Wanted(Enum):
 
     EMBEDDINGS = auto()  # Every face is embedded and checked.
     FLAWS = auto()  # A face that is too small or doubtful to be named is not embedded.
-    NAMES = auto()  # Nor are the pixels checked of one that would get no name.
+    NAMES = auto()  # Also skips the checks of pixels for a face that would get no name.
 
 
 class Identities(NamedTuple):

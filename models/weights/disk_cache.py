@@ -21,7 +21,7 @@ _NO_CACHE = OSError, RuntimeError  # a home that is read-only, full or absent co
 
 
 def made_once(make: Callable[[], Made], recipe: str) -> Made:
-    """The recipe must tell of all that the result depends on, the code that makes it too: see `digest_of_code`."""
+    """The recipe must name all that the result depends on, the code that makes it too: see `digest_of_code`."""
     name = hashlib.sha256(recipe.encode()).hexdigest()[:32]
     if content := _recall(name):
         return pickle.loads(content)
@@ -30,7 +30,7 @@ def made_once(make: Callable[[], Made], recipe: str) -> Made:
 
 
 def digest_of_code(*sources: Path) -> str:
-    """Take it on import. Later, the files may be those of another release."""
+    """Call it at import time. Later, the files may be those of another release."""
     return " ".join(map(digest, sources))
 
 
@@ -46,7 +46,7 @@ def read_once(read: Callable[[Path], Made]) -> Callable[[Path], Made]:
 
 
 def _recall(name: str) -> bytes | None:
-    """It will be run, so it must be whole, and this user's own."""
+    """An entry is unpickled, so it must be whole, and this user's own."""
     with suppress(*_NO_CACHE), (cache_folder() / "made" / name).open("rb") as file:
         if os.fstat(file.fileno()).st_uid == os.geteuid():
             checksum, content = file.read(_CHECKSUM_BYTES), file.read()

@@ -28,9 +28,9 @@ def hints_among(cells: Detections) -> Detections:
 
 
 def are_pale(frames: Frames) -> np.ndarray:
-    """Such as grey, sepia, faded, dim and backlit photos. A face of a few pixels shows only by its colour.
+    """Which photos have little colour, as when grey, faded or dim. A face of a few pixels shows only by its colour.
 
-    What counts is the colour that does not follow from a pixel's brightness, so a tint is none.
+    What counts is the colour that does not follow from a pixel's brightness, so a uniform tint such as sepia does not.
     """
     pixels = thumbnails(frames, 32).reshape(len(frames.sizes), -1, 3).astype(np.float32)  # [photos, pixels, 3]
     pixels -= pixels.mean(axis=1, keepdims=True)

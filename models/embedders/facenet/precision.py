@@ -22,9 +22,12 @@ CPU_BATCH, CARD_BATCH = 8, 512
 @torch.no_grad()
 def fastest_network(weights: ModelFile, backend: Backend) -> Network:
     if backend.compiled:
-        from llvmlite.binding import get_host_cpu_name
+        import onnxruntime
 
-        if model := made_once(lambda: _in_8_bits(weights), f"{weights.sha256} {get_host_cpu_name()} {_CODE}"):
+        from facereduce.models.compute.cpu.processor import host_target
+
+        recipe = f"{weights.sha256} {host_target()} {onnxruntime.__version__} {_CODE}"
+        if model := made_once(lambda: _in_8_bits(weights), recipe):
             return _int8(model)
     trunk, head = load_folded(weights.checked_path())
     exact = in_torch(trunk, head, backend.device, torch.float32)

@@ -67,6 +67,17 @@ def test_pale_scenes_keep_their_small_faces(models, scenes, light):
     assert found >= 0.96 * findable > 80
 
 
+def test_pale_colourful_and_small_photos_have_the_same_faces_together_as_alone(models, scenes):
+    images = [Image.open(path) for path in scenes[2:38:6]]
+    images = [images[0].resize((300, 200)), images[1].convert("L"), *images[2:5], HARD_LIGHT["dim"](images[5])]
+    detect = models.detector.load(COMPILED, Stopwatch())
+    together = detect(frames_of(images, COMPILED), np.full(len(images), 20))
+    assert len(set(together.photo)) >= 5
+    for number, image in enumerate(images):
+        alone = detect(frames_of([image], COMPILED), np.array([20]))
+        assert sorted(alone.boxes.tolist()) == sorted(together.boxes[together.photo == number].tolist())
+
+
 @pytest.mark.parametrize("mode", ["RGB", "L"])
 def test_a_small_face_that_stands_alone_is_found(models, scenes, mode):
     found, findable = found_and_findable(models, list(lone_faces(scenes[::2], 90, mode)))
