@@ -90,7 +90,7 @@ def faces(
         bool, Option("--turned", help="Also find faces in scans that lie sideways or upside down.")
     ] = False,
     look_everywhere: Annotated[
-        bool, Option("--look-everywhere", help="Scan every pixel at full size. It is slow, and finds 1 to 2% more.")
+        bool, Option("--look-everywhere", help="Scan every pixel. It is slow, and finds more small faces.")
     ] = False,
     workers_per_gpu: Annotated[int, Option(min=1, help="Processes that share a card.")] = 4,
     skip_copies: SkipCopies = None,
