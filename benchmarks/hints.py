@@ -22,12 +22,25 @@ HARD_LIGHT = {
 }
 
 
+def _colours_of(scene: Path) -> Image.Image:
+    return Image.open(scene).convert("RGB").resize((8, 6)).resize((800, 600), Image.Resampling.BICUBIC)
+
+
 def lone_faces(scenes: list[Path], side: int, mode: str) -> Iterator[Image.Image]:
     """A portrait of this side, whose face is half as tall, on the colours of each scene."""
     random, portraits = np.random.default_rng(0), sorted((SHARED / "data/lfw/gallery").rglob("*.jpg"))[::2]
-    for scene, portrait in zip(scenes, portraits, strict=False):
-        image = Image.open(scene).convert("RGB").resize((8, 6)).resize((800, 600), Image.Resampling.BICUBIC)
+    for image, portrait in zip(map(_colours_of, scenes), portraits, strict=False):
         image.paste(Image.open(portrait).resize((side, side)), tuple(random.integers(500, size=2).tolist()))
+        yield image.convert(mode)
+
+
+def scattered_faces(scenes: list[Path], side: int, mode: str) -> Iterator[Image.Image]:
+    """Twelve portraits, far apart."""
+    random, portraits = np.random.default_rng(0), sorted((SHARED / "data/lfw/gallery").rglob("*.jpg"))
+    for image in map(_colours_of, scenes):
+        for place in random.choice(30, 12, replace=False):
+            corner = np.array([place % 6 * 130, place // 6 * 120]) + random.integers(120 - side, size=2)
+            image.paste(Image.open(random.choice(portraits)).resize((side, side)), tuple(corner.tolist()))
         yield image.convert(mode)
 
 
@@ -41,7 +54,8 @@ if __name__ == "__main__":
         for name, change in {"scenes": Image.Image.copy, **HARD_LIGHT}.items()
     }
     sets |= {
-        f"alone, {side // 2} pixels, {mode}": lone_faces(scenes, side, mode)
+        f"{name}, {side // 2} pixels, {mode}": pictures(scenes, side, mode)
+        for name, pictures in {"alone": lone_faces, "scattered": scattered_faces}.items()
         for side in (90, 50)
         for mode in ("RGB", "L")
     }

@@ -2,7 +2,7 @@
 
 One pass is good for faces of 10 to about 450 pixels. Larger ones come from passes at a quarter, a sixteenth and so on.
 Those go first, and the finest pass, which would cost the most, looks only where the one before it saw a hint of a face.
-A pale photo's hints come from a pass at half its size.
+A pale photo's hints come from a pass at half its size. A photo whose hints prove too faint is scanned whole.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from facereduce.models.compute.frames import Frames
 from facereduce.models.core.boxes import best_of_views, suppress
 from facereduce.models.core.detections import Detections
 from facereduce.models.core.stopwatch import Stopwatch
-from facereduce.models.detectors.yunet.hints import FAINT_SCORE, are_pale, hints_among
+from facereduce.models.detectors.yunet.hints import FAINT_SCORE, are_pale, hints_among, with_unforeseen_faces
 from facereduce.models.detectors.yunet.network import STRIDES
 from facereduce.models.detectors.yunet.tiles import Tiles, around, tiles_of, whole
 
@@ -56,8 +56,7 @@ class Scan:
             views, ranks, coarser = [], [], None
             for level in reversed(list(_levels(frames, min_faces))):
                 least_score = self._least_score if level.scale == 1 or everywhere else FAINT_SCORE
-                regions = self._regions(level, None if everywhere else coarser)
-                cells = self._likely_cells(level.frames, regions, least_score)
+                cells = self._cells_of(level, None if everywhere else coarser, least_score)
                 faces = _faces_of(level, _without_overlaps(cells.take(cells.scores >= self._least_score)))
                 views.append(faces.scaled(np.full(len(level.photos), level.scale)).renumbered(level.photos))
                 ranks.append(_rank(views[-1], level.scale))
@@ -65,21 +64,28 @@ class Scan:
             found = best_of_views(views, ranks)
             return found.take(found.sizes.max(axis=1) >= min_faces[found.photo])
 
-    def _regions(self, level: Level, coarser: tuple[Frames, Detections] | None) -> np.ndarray:
+    def _cells_of(self, level: Level, coarser: tuple[Frames, Detections] | None, least_score: float) -> Detections:
         """Guided by the `coarser` level's pictures and cells, if those are given."""
-        sizes, least = level.frames.sizes, level.min_faces
+        frames, sizes, least = level.frames, level.frames.sizes, level.min_faces
         is_needed = (least <= sizes.max(axis=1)) & ((least < 4 * SMALLEST_FACE) | ~level.has_coarser)
         is_guided = is_needed & level.has_coarser & (least >= SMALLEST_FACE)
         if not coarser or not is_guided.any():
-            return whole(np.flatnonzero(is_needed), sizes)
-        (small_frames, cells), photos = coarser, np.flatnonzero(level.has_coarser)
-        is_pale = is_guided.copy()
+            return self._likely_cells(frames, whole(np.flatnonzero(is_needed), sizes), least_score)
+        hints = self._hints(level, is_guided, *coarser)
+        regions = np.concatenate([whole(np.flatnonzero(is_needed & ~is_guided), sizes), around(hints, sizes)])
+        cells = self._likely_cells(frames, regions, least_score)
+        is_small_face = (cells.scores >= self._least_score) & (cells.sizes.max(axis=1) < 4 * SMALLEST_FACE)
+        again = with_unforeseen_faces(cells.take(is_small_face & is_guided[cells.photo]), hints)
+        return Detections.joined([cells, self._likely_cells(frames, whole(again, sizes), least_score)])
+
+    def _hints(self, level: Level, is_guided: np.ndarray, small_frames: Frames, cells: Detections) -> Detections:
+        photos, is_pale = np.flatnonzero(level.has_coarser), is_guided.copy()
         is_pale[photos] &= are_pale(small_frames)
         cells = cells.scaled(np.full(len(photos), 4)).renumbered(photos)
         cells = cells.take((is_guided & ~is_pale)[cells.photo])
         if is_pale.any():
             cells = Detections.joined([cells, self._cells_at_half_size(level.frames, np.flatnonzero(is_pale))])
-        return np.concatenate([whole(np.flatnonzero(is_needed & ~is_guided), sizes), around(hints_among(cells), sizes)])
+        return hints_among(cells)
 
     def _cells_at_half_size(self, frames: Frames, photos: np.ndarray) -> Detections:
         halves = frames.reduced(photos, 2)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hints import HARD_LIGHT, lone_faces
+from hints import HARD_LIGHT, lone_faces, scattered_faces
 from PIL import Image, ImageEnhance
 from support import SAMPLES
 from tensors import BACKENDS, COMPILED, frames_of
@@ -11,7 +11,7 @@ from torchvision.ops import box_iou
 
 from facereduce.models.core.detections import Detections
 from facereduce.models.core.stopwatch import Stopwatch
-from facereduce.models.detectors.yunet import scan, tiles
+from facereduce.models.detectors.yunet import hints, scan, tiles
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -82,6 +82,19 @@ def test_pale_colourful_and_small_photos_have_the_same_faces_together_as_alone(m
 def test_a_small_face_that_stands_alone_is_found(models, scenes, mode):
     found, findable = found_and_findable(models, list(lone_faces(scenes[::2], 90, mode)))
     assert found >= 0.92 * findable > 35
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_many_faces_too_small_for_clear_hints_are_found(models, scenes, mode):
+    found, findable = found_and_findable(models, list(scattered_faces(scenes[::8], 56, mode)))
+    assert found >= 0.95 * findable > 90
+
+
+def test_each_photo_keeps_its_clear_hints_and_the_best_faint_one_of_four_blocks():
+    corners = np.array([[x, 0] for x in (0, 100, 110, 200, 300, 400, 500, 0)], float)
+    scores, photo = np.array([0.5, 0.09, 0.08, 0.07, 0.06, 0.05, 0.04, 0.02]), np.array([0] * 7 + [1])
+    kept = hints.hints_among(Detections(photo, np.hstack([corners, corners + 20]), scores, corners))
+    assert kept.scores.tolist() == [0.5, 0.09, 0.07, 0.06, 0.05, 0.02]
 
 
 @pytest.mark.parametrize(
