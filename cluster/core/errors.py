@@ -20,6 +20,10 @@ class InputLost(FacereduceError):
     """A rerun is refused, since its input lacks much of what the result was made from."""
 
 
+class BadInput(FacereduceError):
+    """The input is damaged, or none of it was of use. What could be read is saved."""
+
+
 class BadRecord(Exception):
     """Raised by `map`: this record is listed with the message as its reason, and the job goes on."""
 

@@ -14,17 +14,17 @@ from facereduce.cluster.output.layout import ATTEMPT_FILE, Workspace
 from facereduce.cluster.output.result import Result, say_if_behind
 from facereduce.cluster.storage.location import Location
 
-Source = str | os.PathLike[str] | Location | Result
+Source = str | os.PathLike[str] | Location | Result | InputFile
 Sources = Source | Sequence[Source]
 _WILDCARD = re.compile(r"[*?[]")
 
 
 def each_source(sources: Sources) -> Sequence[Source]:
-    return [sources] if isinstance(sources, str | os.PathLike | Location | Result) else list(sources)
+    return [sources] if isinstance(sources, str | os.PathLike | Location | Result | InputFile) else list(sources)
 
 
 def location_of(source: Source) -> Location:
-    return source.location if isinstance(source, Result) else Location.parse(source)
+    return source.location if isinstance(source, Result | InputFile) else Location.parse(source)
 
 
 def list_inputs(sources: Sources, input_format: Format, output: Location | None = None) -> list[InputFile]:
@@ -36,6 +36,9 @@ def list_inputs(sources: Sources, input_format: Format, output: Location | None 
     files: list[InputFile] = []
     seen: set[tuple[str, str]] = set()
     for source in (given := each_source(sources)):
+        if isinstance(source, InputFile):  # which its caller has listed
+            files.append(source)
+            continue
         location = location_of(source)
         if own and location.parent == own.workspace.state:  # an earlier step of the same command
             files += _expand(location, input_format)

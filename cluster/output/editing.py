@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from facereduce.cluster.core.errors import LostFile, UsersFileError
 from facereduce.cluster.core.options import Options
-from facereduce.cluster.core.version import ABOUT
+from facereduce.cluster.core.version import ABOUT, FORMAT_VERSION
 from facereduce.cluster.formats.format import InputFile
 from facereduce.cluster.formats.writers import BY_SUFFIX, Parquet
 from facereduce.cluster.output.commit import Commit
@@ -160,7 +160,7 @@ class _Revision:
 
     def _merged(self, manifest: dict[str, Any]) -> OutputFile:
         parts = [StoredFile(self._ledger.place_of(name), size) for name, size in manifest["parts"].items()]
-        output, schema = self._workspace.output, _with_about(parts[0].schema(), manifest["about"])
+        output, schema = self._workspace.output, with_about(parts[0].schema(), manifest["about"])
         rows = merged_parts(parts, manifest["sort_column"], Options.sort_memory, manifest.get("keeps_order", False))
         write = BY_SUFFIX[output.suffix]
         return stage_merged(self._workspace, os.urandom(6).hex(), write, schema, rows, output.is_private())
@@ -189,9 +189,9 @@ def _files_of_rows(ledger: Ledger) -> list[StoredFile]:
 
 def _with_edited_about(schema: pa.Schema, edit: Edit) -> pa.Schema:
     stored = json.loads((schema.metadata or {}).get(ABOUT, "{}"))
-    return _with_about(schema, edit.about(stored.get("about", {})))
+    return with_about(schema, edit.about(stored.get("about", {})))
 
 
-def _with_about(schema: pa.Schema, about: dict[str, Any]) -> pa.Schema:
+def with_about(schema: pa.Schema, about: dict[str, Any]) -> pa.Schema:
     stored = json.loads((schema.metadata or {}).get(ABOUT, "{}"))
-    return schema.with_metadata({ABOUT: json.dumps(stored | {"about": about})})
+    return schema.with_metadata({ABOUT: json.dumps((stored or {"format": FORMAT_VERSION}) | {"about": about})})

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
-from facereduce.cluster.core.errors import FacereduceError, InputLost, LostFile
+from facereduce.cluster.core.errors import BadInput, FacereduceError, InputLost, LostFile
 from facereduce.cluster.core.options import Options
 from facereduce.cluster.fingerprint.fingerprint import Fingerprint
 from facereduce.cluster.formats.format import Format, InputFile
@@ -76,10 +76,10 @@ def run(
                 failure = finish(phases, map_side, commits, given[:MOST_INPUTS_SHOWN])
                 write_record(ledger.workspace.input_record, {"files": input_ids})
                 result = Result(shown)
-                if not settings.quiet:
+                if settings.sums_up and not settings.quiet:
                     print(summary(result, phases.fresh_records, time.monotonic() - began), file=sys.stderr)
                 if failure:
-                    raise FacereduceError(failure)
+                    raise BadInput(failure)
     except OSError as error:
         if is_disk_full(error):
             raise FacereduceError(

@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -120,13 +121,23 @@ class Location:
         What might be or hold a file, and cannot be looked at, has an entry with a `problem`.
         """
         if not self.root:
-            return list(_walk(self.path, "", skip, recursive, frozenset())) if self.is_folder() else []
+            return [entry for entries in self.files_by_folder(skip, recursive) for entry in entries]
         entries = (
             Entry(info.path[len(self.path) + 1 :], info.size, info.mtime_ns or 0, _problem_with_key(info.path))
             for info in self._listing(recursive)
             if info.is_file
         )
         return [entry for entry in entries if not any(map(skip, entry.name.split("/")))]
+
+    def files_by_folder(self, skip: Callable[[str], bool], recursive: bool = True) -> Iterator[list[Entry]]:
+        """The same, one folder's at a time. On a disk, a folder comes before those in it."""
+        if self.root:
+            by_folder = defaultdict(list)
+            for entry in self.files(skip, recursive):
+                by_folder[posixpath.dirname(entry.name)].append(entry)
+            yield from by_folder.values()
+        elif self.is_folder():
+            yield from filter(None, _walk(self.path, "", skip, recursive, frozenset()))
 
     def names(self) -> Iterator[str]:
         """Of what lies right in this folder. On a disk that is far quicker than `files`."""
@@ -305,31 +316,37 @@ def _walk(
     recursive: bool,
     ancestors: frozenset[str],
     linked: bool = False,
-) -> Iterator[Entry]:
+) -> Iterator[list[Entry]]:
     """Unlike pyarrow's listing, this survives names that are not UTF-8 and links that form a loop."""
     if (real := os.path.realpath(folder)) in ancestors:
         return
-    with os.scandir(folder) as children:
-        for child in children:
-            if skip(child.name):
+    entries, below = [], []
+    descriptor = os.open(folder, os.O_RDONLY)  # through which a file's status costs no look-up of its whole path
+    try:
+        for child in os.scandir(descriptor):
+            if skip(name := child.name):
                 continue
             try:
                 if child.is_file():
                     status = child.stat()
-                    yield Entry(
-                        prefix + child.name, status.st_size, status.st_mtime_ns, "", linked or child.is_symlink()
+                    entries.append(
+                        Entry(prefix + name, status.st_size, status.st_mtime_ns, "", linked or child.is_symlink())
                     )
                 elif child.is_dir():
                     if recursive:
-                        below = f"{prefix}{child.name}/"
-                        yield from _walk(
-                            child.path, below, skip, True, ancestors | {real}, linked or child.is_symlink()
-                        )
-                elif child.is_symlink() and not os.path.exists(child.path):
-                    yield Entry(prefix + child.name, 0, 0, "it is a link to something that is not there")
+                        os.close(os.open(name, os.O_RDONLY, dir_fd=descriptor))  # or it is listed as a problem
+                        below.append((name, linked or child.is_symlink()))
+                elif child.is_symlink() and not os.path.exists(f"{folder}/{name}"):
+                    entries.append(Entry(prefix + name, 0, 0, "it is a link to something that is not there"))
             except FileNotFoundError:
                 pass  # it was deleted just now
             except OSError as error:
                 if error.errno not in (errno.EACCES, errno.EPERM, errno.ELOOP):
                     raise
-                yield Entry(prefix + child.name, 0, 0, f"it cannot be opened: {error.strerror}")
+                entries.append(Entry(prefix + name, 0, 0, f"it cannot be opened: {error.strerror}"))
+    finally:
+        os.close(descriptor)
+    yield entries
+    for name, is_linked in below:
+        with suppress(FileNotFoundError):
+            yield from _walk(f"{folder}/{name}", f"{prefix}{name}/", skip, True, ancestors | {real}, is_linked)

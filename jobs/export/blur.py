@@ -12,7 +12,7 @@ from facereduce import BadRecord, FacereduceError
 from facereduce.jobs.export.earlier_copies import Consent, note_on_copy, spare_copies
 from facereduce.jobs.faces.gallery import EmbedPortraits
 from facereduce.jobs.faces.model_job import WORKERS_PER_GPU, fingerprint_of, model_errors_are_fatal
-from facereduce.jobs.faces.name import Naming
+from facereduce.jobs.faces.name import Galleries, Naming
 from facereduce.jobs.faces.scan import ScanFaces
 from facereduce.jobs.results.corrections_file import FILE_NAME, Correction
 from facereduce.jobs.results.face_rows import FlatFaces
@@ -48,8 +48,8 @@ class Blur(ScanFaces):
     def __init__(
         self,
         *,
-        except_gallery: Path | None = None,
-        only_gallery: Path | None = None,
+        except_gallery: Galleries | None = None,
+        only_gallery: Galleries | None = None,
         detector: str | None = None,
         embedder: Path | None = None,
         weights: Path | None = None,

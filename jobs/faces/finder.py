@@ -13,8 +13,8 @@ from PIL import Image, ImageOps
 
 from facereduce import FacereduceError
 from facereduce.jobs.faces.job import Faces
+from facereduce.jobs.faces.name import Galleries
 from facereduce.models.images.decode import as_rgb
-from facereduce.models.pipeline.catalogue import Path
 from facereduce.toolkit import Location, Options, open_workers, photo_digest
 
 Input = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -36,7 +36,7 @@ class Face:
 class FaceFinder:
     """Takes the options of `Faces`. The models are loaded, and the gallery embedded, once."""
 
-    def __init__(self, gallery: Path | None = None, **options: Any) -> None:
+    def __init__(self, gallery: Galleries | None = None, **options: Any) -> None:
         self._job = Faces(gallery, **options)
         with open_workers(Options(local=True, quiet=True)) as workers:
             self._job.prepare_on_driver(workers)

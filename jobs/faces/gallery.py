@@ -1,10 +1,13 @@
 """A folder of known people's photos to their embeddings."""
 
+import hashlib
 import io
 import json
 import posixpath
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -13,11 +16,23 @@ import pyarrow.parquet as pq
 
 from facereduce import FacereduceError, Photos
 from facereduce.jobs.faces.model_job import WORKERS_PER_GPU, ModelJob, fingerprint_of
+from facereduce.jobs.results.corrections_file import FILE_NAME, is_corrections
 from facereduce.jobs.results.face_rows import matrix
 from facereduce.models.core.min_face import MinFace
 from facereduce.models.pipeline.catalogue import Models
 from facereduce.models.pipeline.main_face import clearly_main, most_prominent
-from facereduce.toolkit import InputFile, Location, Output, Rejection, Workers, list_inputs
+from facereduce.toolkit import (
+    InputFile,
+    Kind,
+    Location,
+    Output,
+    Rejection,
+    Workers,
+    is_photo,
+    list_inputs,
+    photo_digest,
+    sniff,
+)
 
 PORTRAIT_FACES = MinFace(share=0.02)
 _SCHEMA = pa.schema(
@@ -117,3 +132,33 @@ def labelled_photos(folder: Location) -> list[InputFile]:
     if not folder.is_folder():
         raise FacereduceError(f"{folder} is not a folder. It should hold a folder or a photo for each person.")
     return list_inputs(folder, Photos())
+
+
+class GalleryFolder:
+    """By content, since copying a gallery to another machine changes its dates."""
+
+    def __init__(self, location: Location) -> None:
+        listed = labelled_photos(location)
+        for stray in (file for file in listed if is_corrections(file) and file.name != FILE_NAME):
+            print(f"gallery: {stray.id} is not obeyed. Rename it to {FILE_NAME}.", file=sys.stderr)
+        self.location, self.people = location, sorted(person_of(file.id) for file in listed if is_photo(file.name, b""))
+        files = [file for file in listed if not is_corrections(file)]
+        with ThreadPoolExecutor(16) as pool:
+            digests = dict(zip(files, pool.map(_digests, files), strict=True))
+        self.digest = b"".join(each.with_name for each in digests.values())
+        self.contents = {file: each.content for file, each in digests.items() if each.holds_photos}
+
+
+class _Digests(NamedTuple):
+    with_name: bytes
+    content: str
+    holds_photos: bool
+
+
+def _digests(file: InputFile) -> _Digests:
+    with suppress(PermissionError):
+        if not file.problem:
+            data = file.read()
+            holds_photos = is_photo(file.name, data) or sniff(file) is not Kind.OTHER
+            return _Digests(hashlib.sha256(file.id.encode() + data).digest(), photo_digest(data), holds_photos)
+    return _Digests(b"", "", holds_photos=True)  # it is left out, with a warning

@@ -12,7 +12,7 @@ from facereduce import FacereduceError, Photos
 from facereduce.jobs.duplicates.skip import WithoutCopies
 from facereduce.jobs.faces.gallery import EmbedPortraits
 from facereduce.jobs.faces.model_job import WORKERS_PER_GPU, fingerprint_of, model_errors_are_fatal
-from facereduce.jobs.faces.name import NamesFaces, Naming
+from facereduce.jobs.faces.name import Galleries, NamesFaces, Naming
 from facereduce.jobs.faces.scan import ScanFaces
 from facereduce.jobs.results.face_rows import FlatFaces, nested, row_schema, upgraded
 from facereduce.jobs.results.sidecars import SidecarFacts
@@ -29,7 +29,7 @@ class Faces(NamesFaces, ScanFaces):
 
     def __init__(
         self,
-        gallery: Path | None = None,
+        gallery: Galleries | None = None,
         *,
         detector: str | None = None,
         embedder: Path | None = None,

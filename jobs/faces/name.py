@@ -1,82 +1,128 @@
 """Giving scanned faces their names: from a gallery, then by its corrections, and never those of the forgotten."""
 
 import hashlib
+import os
 import sys
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from facereduce import FacereduceError
-from facereduce.jobs.faces.gallery import EmbedPortraits, check_rate, labelled_photos, person_of
+from facereduce.jobs.faces.gallery import EmbedPortraits, GalleryFolder, check_rate, person_of
+from facereduce.jobs.faces.learnt import LearntNames
 from facereduce.jobs.results.corrections import Corrections, ListPhotos
-from facereduce.jobs.results.corrections_file import FILE_NAME, is_corrections
 from facereduce.jobs.results.face_rows import FaceJob, FlatFaces, count_faces
 from facereduce.jobs.results.forgotten import Forgotten
 from facereduce.jobs.results.names import mentions, one_spelling_each
+from facereduce.jobs.store.as_gallery import LibraryPeople
 from facereduce.models.people.gallery import Gallery
-from facereduce.models.pipeline.catalogue import Path
-from facereduce.toolkit import InputFile, Kind, Location, Workers, is_photo, photo_digest, sniff
+from facereduce.models.pipeline.catalogue import Models, Path, how_to_name
+from facereduce.toolkit import Location, Workers
 
 MOST_PRINTED, MOST_RECORDED = 10, 200  # of a gallery's warnings
-GALLERY_CACHE, GALLERY_WARNINGS = "cache/gallery.rows", "cache/gallery.txt"  # in an output's `_facereduce`
-
-
-class _Digests(NamedTuple):
-    with_name: bytes
-    content: str
-    holds_photos: bool
+GALLERY_WARNINGS = "cache/gallery.txt"  # in an output's `_facereduce`
+Galleries = Path | Sequence[Path]  # each is a folder, `LIB` or `LIB:Name`
+Portrait = tuple[str, str, np.ndarray]  # a person, a file and its embedding
 
 
 class Naming:
-    """The options that decide names, and once enrolled the gallery. With no folder, nobody is named."""
+    """The options that decide names, and once enrolled the gallery. With no galleries, nobody is named."""
 
-    def __init__(self, folder: Path | None, false_name_rate: float = 0.001, threshold: float | None = None) -> None:
+    def __init__(
+        self, galleries: Galleries | None, false_name_rate: float = 0.001, threshold: float | None = None
+    ) -> None:
         check_rate(false_name_rate)
         if threshold is not None and not -1 <= threshold <= 1:
             raise FacereduceError("--threshold is a cosine, from -1 to 1")
-        self.folder = Location.parse(folder) if folder else None
         self.false_name_rate, self.threshold = false_name_rate, threshold
         self.gallery: Gallery | None = None
-        listed = labelled_photos(self.folder) if self.folder else []
-        for stray in (file for file in listed if is_corrections(file) and file.name != FILE_NAME):
-            print(f"gallery: {stray.id} is not obeyed. Rename it to {FILE_NAME}.", file=sys.stderr)
-        people = sorted(person_of(file.id) for file in listed if is_photo(file.name, b""))
+        self.learnt: LearntNames | None = None
+        given = [galleries] if galleries and isinstance(galleries, str | os.PathLike | Location) else galleries or []
+        sources = [LibraryPeople.at(str(each)) or GalleryFolder(Location.parse(each)) for each in dict.fromkeys(given)]  # type: ignore[arg-type]
+        self._folders = [each for each in sources if isinstance(each, GalleryFolder)]
+        self._libraries = [each for each in sources if isinstance(each, LibraryPeople)]
+        self.folder = next(
+            iter([each.location for each in self._folders] + [each.location for each in self._libraries]), None
+        )  # the one to speak of
+        people = [name for each in self._folders for name in each.people] + [
+            name for each in self._libraries for name in each.names
+        ]
         self._spelt = one_spelling_each(people)
         self.people = set(self._spelt.values())
-        self.corrections = Corrections(self.folder, self.people)
-        # By content, since copying a gallery to another machine changes its dates.
-        files = [file for file in listed if not is_corrections(file)]
-        with ThreadPoolExecutor(16) as pool:
-            digests = dict(zip(files, pool.map(_digest, files), strict=True))
-        self.sha256 = hashlib.sha256(b"".join(each.with_name for each in digests.values())).hexdigest()
-        self._contents = {file: each.content for file, each in digests.items() if each.holds_photos}
+        decided: dict[Any, str | None] = {}
+        for spot, name in (pair for each in self._libraries for pair in each.decided.items()):
+            decided[spot] = decided.get(spot) or (name and self._spelt[name])
+        self.corrections = Corrections([each.location for each in self._folders], self.people, decided)
+        digests = [each.digest for each in self._folders] + [each.digest() for each in self._libraries]
+        self.sha256 = hashlib.sha256(b"".join(digests)).hexdigest()
 
     def enrolled(
-        self, embedder: EmbedPortraits, workers: Workers, cache: Location | None = None, *forgotten: Forgotten
+        self,
+        embedder: EmbedPortraits,
+        workers: Workers,
+        state: Location | None = None,
+        forgotten: Sequence[Forgotten] = (),
+        learn_from: Iterable[tuple[FlatFaces, pa.Table]] | None = None,
     ) -> "Naming":
-        """A copy that has the gallery. Its embeddings stay in memory, unless there is a `cache` for them."""
+        """A copy that has the gallery. Its embeddings stay in memory, unless an output's `state` is to keep them."""
         if not self.folder or (self.corrections.lines and not self.people):  # as when groups were named in a report
             return self
-        if cache:
-            keep = {f.id for f in self._contents if not any(each.has_name(person_of(f.id)) for each in forgotten)}
-            files, vectors, left_out = embedder.embed_new(self._contents, workers, cache, keep)
-        else:
-            files, vectors, left_out = embedder.embed(list(self._contents), workers, "gallery")
-        if not files:
+        portraits, left_out = self._embed_folders(embedder, workers, state, forgotten)
+        looks, person_of_look = self._looks_in_libraries(embedder.models)
+        if not portraits and not looks:
             raise FacereduceError("\n".join([f"the gallery {self.folder} has no usable photo.", *left_out[:10]]))
-        naming, people = copy(self), [self._spelt.get(name, name) for name in map(person_of, files)]
-        naming._contents = {}  # which the workers do not need
-        naming.gallery = gallery = Gallery.build(
-            people, files, vectors, embedder.models.thresholds, self.false_name_rate, self.threshold
-        )
+        people, files, embeddings = zip(*portraits, *looks, strict=True)
+        naming, vectors, measured = copy(self), np.stack(embeddings), embedder.models.thresholds
+        naming._folders = naming._libraries = []  # type: ignore[assignment]  # which the workers do not need
+        naming.gallery = gallery = Gallery.build(people, files, vectors, measured, self.false_name_rate, self.threshold)
+        gallery.names = [person_of_look.get(name, name) for name in gallery.names]
         gallery.warnings += left_out
         gallery.findings["photos are left out"] = len(left_out)
+        if learn_from is not None and measured:
+            kept = np.delete(np.arange(len(people)), gallery.misfiled)
+            names = [person_of_look.get(people[at], people[at]) for at in kept]
+            naming.learnt = LearntNames(
+                names, vectors[kept], learn_from, self.corrections, measured, self.false_name_rate, self.threshold
+            )
         return naming
+
+    def _embed_folders(
+        self, embedder: EmbedPortraits, workers: Workers, state: Location | None, forgotten: Sequence[Forgotten]
+    ) -> tuple[list[Portrait], list[str]]:
+        """With a warning for each photo that is left out."""
+        portraits: list[Portrait] = []
+        warnings: list[str] = []
+        for number, contents in enumerate(folder.contents for folder in self._folders):
+            if state:
+                keep = {
+                    file.id for file in contents if not any(each.has_name(person_of(file.id)) for each in forgotten)
+                }
+                cache = state / f"cache/gallery{number or ''}.rows"
+                files, vectors, left_out = embedder.embed_new(contents, workers, cache, keep)
+            else:
+                files, vectors, left_out = embedder.embed(list(contents), workers, "gallery")
+            people = [self._spelt.get(name, name) for name in map(person_of, files)]
+            portraits += zip(people, files, vectors, strict=True)
+            warnings += left_out
+        return portraits, warnings
+
+    def _looks_in_libraries(self, models: Models) -> tuple[list[Portrait], dict[str, str]]:
+        """A person's second look is enrolled as somebody else. Also gives whose each is."""
+        portraits, person_of_look, counts = [], {}, Counter[str]()
+        for library in self._libraries:
+            if models.embedder and models.embedder.file.sha256 != library.model["sha256"]:
+                raise FacereduceError(
+                    f"the faces in {library.location} are of another model. {how_to_name(library.model)}"
+                )
+            for spelling, vectors in library.looks:
+                counts[name := self._spelt[spelling]] += 1
+                person_of_look[look := name + f" (look {counts[name]})" * (counts[name] > 1)] = name
+                portraits += [(look, f"a face in {library.location}", vector) for vector in vectors]
+        return portraits, person_of_look
 
     def report(self, state: Location | None = None, forgotten: Forgotten | None = None) -> None:
         """Prints the first of the gallery's warnings and their sum. The `state` of an output gets them all."""
@@ -106,6 +152,8 @@ class Naming:
             faces.blank(np.ones(len(faces.photo), bool), "name", "similarity")
             if self.gallery and faces.has_embedding.any():
                 faces.name_from(self.gallery, self.gallery.nearest_to(faces.embeddings))
+                if self.learnt:
+                    self.learnt.name(faces)
         self.corrections.apply(faces, rows)
         if has_embeddings:
             faces.blank(~faces.has_embedding, "name", "similarity")  # they were forgotten before
@@ -128,7 +176,7 @@ class Naming:
             return {}
         about: dict[str, Any] = {"gallery": {}}
         if gallery := self.gallery:
-            about["gallery"] = {"people": len(gallery.names), "warnings": gallery.warnings}
+            about["gallery"] = {"people": len(set(gallery.names)), "warnings": gallery.warnings}
             about["threshold"] = gallery.threshold and round(gallery.threshold, 4)
             about["threshold_origin"] = gallery.origin
             about["runner_up_weight"] = gallery.runner_up_weight
@@ -155,11 +203,17 @@ class NamesFaces(FaceJob):
         self.naming.corrections.place(photos, earlier_rows)
         self.revision = self.naming.revision()
 
-    def enrol(self, portraits: EmbedPortraits, workers: Workers, cache_in: Location | None) -> None:
+    def enrol(
+        self,
+        portraits: EmbedPortraits,
+        workers: Workers,
+        cache_in: Location | None,
+        learn_from: Iterable[pa.Table] | None = None,
+    ) -> None:
         """The gallery's embeddings may be kept only in the `_facereduce` of an output that holds others already."""
-        cache = cache_in and cache_in / GALLERY_CACHE
+        results = None if learn_from is None else ((self.faces_of(rows), rows) for rows in learn_from)
         forgotten = Forgotten.at(cache_in) if cache_in else Forgotten()
-        self.naming = self.naming.enrolled(portraits, workers, cache, self.forgotten, forgotten)
+        self.naming = self.naming.enrolled(portraits, workers, cache_in, [self.forgotten, forgotten], results)
         self.naming.report(self._state, self.forgotten)
 
     def named_rows(self, rows: pa.Table) -> pa.Table:
@@ -174,12 +228,3 @@ class NamesFaces(FaceJob):
 
     def end_on_driver(self, rows: Iterator[pa.Table]) -> None:
         self.naming.corrections.report(self.naming.corrections.remember(rows, self._state))
-
-
-def _digest(file: InputFile) -> _Digests:
-    with suppress(PermissionError):
-        if not file.problem:
-            data = file.read()
-            holds_photos = is_photo(file.name, data) or sniff(file) is not Kind.OTHER
-            return _Digests(hashlib.sha256(file.id.encode() + data).digest(), photo_digest(data), holds_photos)
-    return _Digests(b"", "", holds_photos=True)  # it is left out, with a warning

@@ -10,7 +10,7 @@ from facereduce import FacereduceError
 from facereduce.jobs.faces.model_job import model_errors_are_fatal
 from facereduce.jobs.forget.edits import Forgetting, InCrops, InFaceRows, InIndex, edit_for
 from facereduce.jobs.forget.files import MOST_SHOWN, Checks, Finding, Removal, in_crops, in_report, in_sidecars
-from facereduce.jobs.forget.person import FaceResults, Person, gallery_of
+from facereduce.jobs.forget.person import FaceResults, Person, PersonInPhotos, gallery_of
 from facereduce.jobs.results.corrections import Corrections
 from facereduce.jobs.results.corrections_file import FILE_NAME
 from facereduce.jobs.results.face_rows import FaceRows, is_face_rows
@@ -28,23 +28,29 @@ ALWAYS_OUT_OF_REACH = (
 
 def forget(person: str, outputs: list[str], yes: bool = False, threshold: float | None = None, **models: Any) -> None:
     with model_errors_are_fatal():
-        who = Person(person, threshold, ModelChoice(**models))
+        who = PersonInPhotos(person, threshold, ModelChoice(**models))
     locations = list(dict.fromkeys(map(Location.parse, outputs)))
     for location in locations:
         if not (location.stat() or location.is_folder() or _is_page(location) or StoredOutput.at(location)):
             raise FacereduceError(f"{location} does not exist.")
+    remove(who, locations, yes, [], [str(who.location)])
+
+
+def remove(who: Person, locations: list[Location], yes: bool, also_removed: list[str], also_left: list[str]) -> None:
+    """The last two are lines to print with its own."""
     with taking_turns(locations) if yes else nullcontext():
         plan = _Plan(who, locations)
         findings = list(plan.findings())
         removals = [each for each in findings if isinstance(each, Removal)]
         print(f"{'Removing' if yes else 'With --yes, this would remove'} {' and '.join(sorted(who.names))} from:")
-        print(*(f"  {removal.description}" for removal in removals), *_faces_of(who), sep="\n", flush=True)
+        descriptions = also_removed + [removal.description for removal in removals]
+        print(*(f"  {each}" for each in descriptions), *_faces_of(who), sep="\n", flush=True)
         if yes:
             plan.save_notes()  # first: once the embeddings are gone, nothing else could say which faces were meant
             for removal in removals:
                 removal.perform()
     left = dict.fromkeys(each for each in findings if isinstance(each, str))
-    print("Out of its reach, and left to you:", who.location, *left, *ALWAYS_OUT_OF_REACH, sep="\n  ")
+    print("Out of its reach, and left to you:", *also_left, *left, *ALWAYS_OUT_OF_REACH, sep="\n  ")
 
 
 class _Plan:
@@ -146,7 +152,7 @@ def _faces_of(who: Person) -> Iterator[str]:
 
 
 def _corrections(about: dict[str, Any], state: Location | None) -> Corrections:
-    (corrections := Corrections(gallery_of(about))).recall(state)
+    (corrections := Corrections([gallery] if (gallery := gallery_of(about)) else [])).recall(state)
     return corrections
 
 

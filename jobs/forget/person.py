@@ -52,16 +52,20 @@ class _Seen(NamedTuple):
 
 
 class Person:
-    def __init__(self, photos: str, threshold: float | None, choice: ModelChoice) -> None:
-        self.location = Location.parse(photos)
-        self._files, self._threshold, self._choice = list_inputs(self.location, Photos()), threshold, choice
-        self.name = person_of(posixpath.basename(str(self.location)) + "/" * self.location.is_folder())
-        self.names = {self.name}  # and any other under which the results have them
+    location: Location | None = None  # of their photos
+
+    def __init__(self, name: str, threshold: float | None = None, choice: ModelChoice | None = None) -> None:
+        self.name, self._threshold, self._choice = name, threshold, choice or ModelChoice()
+        self.names = {name}  # and any other under which the results have them
+        self.known: set[Spot] = set()  # faces that are theirs whatever the results say
         self.sure: set[Spot] = set()
         self.doubtful: dict[Spot, float] = {}  # with their cosines
         self.others: dict[Spot, str | None] = {}  # with their names
         self._learnt: dict[Models, list[np.ndarray]] = {}
-        self._own_vectors = cache(self._embed_own)
+
+    def own_vectors(self, models: Models) -> np.ndarray:
+        """Of their own photos, [N, length]. There may be none by these models."""
+        raise NotImplementedError
 
     def find_in(self, results: Sequence[FaceResults]) -> None:
         """Twice: the sure faces show the person in more ways than a few portraits do."""
@@ -82,9 +86,9 @@ class Person:
         with model_errors_are_fatal():
             models = next(iter(self._learnt), None) or self._choice.models(embeds=True)
         ids, vectors, _ = _embedded(crops, models, strict=False)
-        if not ids:
+        if not ids or not len(self.own_vectors(models)):
             return []
-        gallery = self._gallery(self._own_vectors(models), models)
+        gallery = self._gallery(self.own_vectors(models), models)
         is_theirs = gallery.reaches_threshold(gallery.nearest_to(vectors))
         for embedding in self._learnt.get(models, ()):
             is_theirs |= vectors @ embedding >= SAME_FACE
@@ -93,7 +97,9 @@ class Person:
     def _alike(self, results: FaceResults) -> Iterator[tuple[Spot, Likeness]]:
         with model_errors_are_fatal():
             models = models_of(upgraded(results.about), self._choice)
-        own = self._gallery(portraits := self._own_vectors(models), models)
+        if not len(portraits := self.own_vectors(models)):
+            return
+        own = self._gallery(portraits, models)
         learnt = self._gallery(np.vstack([portraits, *self._learnt.setdefault(models, [])]), models)
         for rows in results.batches():
             if not (faces := FlatFaces.of(rows)).has_embedding.any():
@@ -126,7 +132,7 @@ class Person:
         files = [file for file in listed if whole_name(person_of(file.id)) == whole_name(name)]
         if not files or not len(theirs := _embedded(files, models, strict=True)[1]):
             return False
-        own, other = (self._gallery(each, models) for each in (self._own_vectors(models), theirs))
+        own, other = (self._gallery(each, models) for each in (self.own_vectors(models), theirs))
         least = models.thresholds.same_person if models.thresholds else (own.threshold or 0) + SURE_ABOVE
         return bool(own.scores(own.nearest_to(other.people))[1][0] < least)
 
@@ -149,7 +155,9 @@ class Person:
                     self.others.setdefault(like, None)
         self.others = {spot: name for spot, name in self.others.items() if spot not in named}
         left = {spot: likeness for spot, likeness in alike.items() if spot not in self.others}
-        self.sure = named | {spot for spot, likeness in left.items() if likeness.is_sure and spot not in disputed}
+        self.sure = (
+            self.known | named | {spot for spot, likeness in left.items() if likeness.is_sure and spot not in disputed}
+        )
         self.doubtful = {spot: likeness.cosine for spot, likeness in left.items() if spot not in self.sure}
 
     def _seen_in(self, results: FaceResults, alike: dict[Spot, Likeness]) -> Iterator[_Seen]:
@@ -165,13 +173,29 @@ class Person:
                 yield _Seen(own[face], like, name, similarity, bool(confirmed.get(face)))
 
     def _is_from_gallery_of(self, results: FaceResults) -> bool:
-        return str(self.location.parent) == str(gallery_of(results.about))
+        return bool(self.location and str(self.location.parent) == str(gallery_of(results.about)))
 
     def _gallery(self, vectors: np.ndarray, models: Models) -> Gallery:
         if not models.thresholds and self._threshold is None:
             raise FacereduceError("no threshold is known for the model of these results. Give one with --threshold.")
         names = [self.name] * len(vectors)
         return Gallery.build(names, names, vectors, models.thresholds, threshold=self._threshold)
+
+
+class PersonInPhotos(Person):
+    """One person's folder or photo, as in a gallery."""
+
+    location: Location
+
+    def __init__(self, photos: str, threshold: float | None, choice: ModelChoice) -> None:
+        self.location = Location.parse(photos)
+        self._files, self._embedded = list_inputs(self.location, Photos()), cache(self._embed_own)
+        super().__init__(
+            person_of(posixpath.basename(str(self.location)) + "/" * self.location.is_folder()), threshold, choice
+        )
+
+    def own_vectors(self, models: Models) -> np.ndarray:
+        return self._embedded(models)
 
     def _embed_own(self, models: Models) -> np.ndarray:
         ids, vectors, warnings = _embedded(self._files, models, strict=True)

@@ -27,6 +27,7 @@ def write_report(
     duplicates: str | None = None,
     overwrite: bool = False,
     gallery: str | None = None,
+    shown_as: Location | None = None,
 ) -> None:
     """`gallery` holds the corrections to keep. By default it is the one that named these results."""
     target, location = Location.parse(output), Location.parse(results)
@@ -57,8 +58,8 @@ def write_report(
     ]
     page = render(
         "page.html",
-        title=printable(location.name),
-        results=str(location),
+        title=printable((shown_as or location).name),
+        results=str(shown_as or location),
         finished=finished or datetime.fromtimestamp(written / 1e9),
         limit=result and result.limit,
         origin=about.get("origin") or origin_of(files),
@@ -85,7 +86,7 @@ def _corrections(gallery: str | None, about: dict[str, Any]) -> tuple[Location |
         raise FacereduceError(
             f"{folder} is not there, so the page could not keep its corrections. Name it with --gallery."
         )
-    return folder, Corrections(folder)
+    return folder, Corrections([folder])
 
 
 def _album(seen: Survey, groups: Groups | None, copies: Duplicates | None, written: int) -> Album:

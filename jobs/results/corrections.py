@@ -7,7 +7,7 @@ photo's content and the face's box, in a hidden file of the gallery and again in
 import json
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
 
@@ -30,21 +30,29 @@ ListPhotos = Callable[[], Iterable[tuple[str, str, str | None]]]  # gives the id
 class Corrections:
     """Of two lines for one face, the later wins."""
 
-    def __init__(self, gallery: Location | None = None, people: Iterable[str] = ()) -> None:
-        """A name is spelt as one of the `people` is, or else as it is first written."""
-        self._gallery, self._people = gallery, set(people)
-        entry = gallery and (gallery / FILE_NAME).stat()
-        lines = list(read_lines(InputFile.alone(gallery / FILE_NAME, entry))) if gallery and entry else []
+    def __init__(
+        self, galleries: Sequence[Location] = (), people: Iterable[str] = (), decided: Mapping[Spot, str | None] = {}
+    ) -> None:
+        """A name is spelt as one of the `people` is, or else as it is first written.
+
+        What a library has `decided` of faces counts as earlier lines, which need no placing and may meet no face.
+        """
+        self._galleries, self._people = galleries, set(people)
+        self._decided, self._decided_spots = dict(decided), Spots(decided)
+        files = [InputFile.alone(each / FILE_NAME, entry) for each in galleries if (entry := (each / FILE_NAME).stat())]
+        lines = [line for file in files for line in read_lines(file)]
         spelt = one_spelling_each([*sorted(self._people), *(line.name for line in lines if line.name)])
         self.lines = [line._replace(name=line.name and spelt[line.name]) for line in lines]
         self.meant_for: dict[str, list[Correction]] = {}  # by id, after `place`
         self._ambiguous: set[Correction] = set()
-        self._saved_at = entry.modified if entry else 0
+        self._saved_at = max((file.modified for file in files), default=0)
         self._remembered: dict[str, list[Spot]] = {}  # by `_key`
         self._were_in_gallery: set[str] = set()  # the same
         self._sources: dict[str, str] = {}  # the same: where its photo was last seen
         self._present: set[str | None] = set()  # the digests in the input that lines are tied to
-        self.recall(gallery)
+        self.recall(None)
+        for gallery in galleries:
+            self.recall(gallery)
 
     def recall(self, folder: Location | None) -> None:
         """Until `place`, a line that no run has placed goes by its id."""
@@ -79,6 +87,7 @@ class Corrections:
 
     def revision(self) -> str:
         ties = [(line, [spot.digest for spot in spots[:1]]) for line, spots in self._tied.items()]
+        ties += sorted(self._decided.items(), key=repr)  # type: ignore[arg-type]
         return sha256(repr([ties, sorted(map(str, self._present))]).encode()).hexdigest()[:16] if ties else ""
 
     def first_lost(self) -> Correction | None:
@@ -93,6 +102,8 @@ class Corrections:
 
     def names_by_digest(self) -> dict[str | None, list[str | None]]:
         names = defaultdict(list)
+        for spot, name in self._decided.items():
+            names[spot.digest].append(name)
         for line, spots in self._tied.items():
             for digest in {spot.digest for spot in spots}:
                 names[digest].append(line.name)
@@ -105,7 +116,11 @@ class Corrections:
     def matches(self, faces: FlatFaces, rows: pa.Table) -> list[tuple[Correction, int]]:
         """Each line that means one of these faces, with that face, in the order of the lines."""
         found = {(number, face) for spot, face in faces.at(self._spots, rows) for number in self._numbers[spot]}
-        return [(self.lines[number], face) for number, face in sorted(found)]
+        decided = [
+            (Correction("", *spot[2:4], self._decided[spot]), face)
+            for spot, face in faces.at(self._decided_spots, rows)
+        ]
+        return decided + [(self.lines[number], face) for number, face in sorted(found)]
 
     def apply(self, faces: FlatFaces, rows: pa.Table) -> None:
         if corrected := {face: line.name for line, face in self.matches(faces, rows)}:
@@ -114,7 +129,7 @@ class Corrections:
 
     def remember(self, batches: Iterable[pa.Table], state: Location | None) -> list[Correction]:
         """From a run's rows, in the gallery and in its output's `state`. Gives the lines that met no face."""
-        if not self.lines or not self._gallery:
+        if not self.lines:
             return []
         spots = {line: [spot for spot in tied if spot.box and spot.digest] for line, tied in self._tied.items()}
         matched = set()
@@ -126,7 +141,7 @@ class Corrections:
         stored = {"format": FORMAT, "spots": {_key(line): each for line, each in spots.items() if each}}
         stored["sources"] = {key: self._sources[key] for key in map(_key, self.lines) if key in self._sources}
         data = json.dumps(stored | {"were_in_gallery": sorted(set(map(_key, in_gallery)))}).encode()
-        for file in (folder / MEMORY for folder in (state, self._gallery) if folder):
+        for file in (folder / MEMORY for folder in (state, *self._galleries) if folder):
             with suppress(OSError):  # a gallery may be read only
                 if not file.stat() or file.read() != data:
                     file.write(data)
@@ -181,7 +196,7 @@ class Corrections:
     def _faces_met(self, batches: Iterable[pa.Table]) -> Iterator[tuple[Correction, Spot]]:
         for rows in batches:
             faces, digests = FlatFaces.of(rows), digests_of(rows)
-            for line, face in self.matches(faces, rows):
+            for line, face in (match for match in self.matches(faces, rows) if match[0] in self._tied):
                 box = tuple(faces.columns["box"][face].as_py())
                 yield line, Spot(line.image_id, digests[faces.photo[face]], line.x, line.y, box)
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
-from unicodedata import normalize
 
 from facereduce import FacereduceError, Rows
+from facereduce.jobs.results.names import tidy_name
 from facereduce.toolkit import InputFile, Piece, Tally, find_column
 
 FILE_NAME = "corrections.csv"
@@ -41,7 +41,7 @@ def read_lines(file: InputFile) -> Iterator[Correction]:
         for cells in zip(*columns, strict=True):
             image_id, x, y, name = (_GUARDED_FORMULA.sub("", (cell or "").strip()) for cell in cells)
             point = _number(x, image_id, file), _number(y, image_id, file)
-            yield Correction(image_id, *point, " ".join(normalize("NFC", name).split()) or None)
+            yield Correction(image_id, *point, tidy_name(name) or None)
     for rejection in tally.rejections:
         raise FacereduceError(f"{file.location}: {rejection.reason}")
 

@@ -15,6 +15,7 @@ from facereduce.jobs.results.forgotten import Forgotten
 from facereduce.jobs.results.spots import Spot, Spots
 from facereduce.models.detectors.mtcnn import Mtcnn
 from facereduce.models.people.gallery import Gallery, Nearest
+from facereduce.models.people.packing import pack
 from facereduce.toolkit import ExtendedJob, InputFile, Kind, Location, Piece, Tally, about_file, key_starts, sniff
 
 _FACE = {
@@ -26,13 +27,13 @@ _FACE = {
 }
 _EMBEDDING = {"embedding": pa.list_(pa.float32())}
 _RECOGNISABLE = {"recognisable": pa.bool_()}  # beside each embedding, from format 2 on
+_CONFIRMED = {"confirmed": pa.bool_()}  # in a library
 _DATED = {"taken": pa.string(), "digest": pa.string()}  # of each photo, from format 2 on
 
 
-def row_schema(embeddings: bool, recognisable: bool = True, dated: bool = True) -> pa.Schema:
-    face = pa.struct(
-        _FACE | (_EMBEDDING if embeddings else {}) | (_RECOGNISABLE if embeddings and recognisable else {})
-    )
+def row_schema(embeddings: bool, recognisable: bool = True, dated: bool = True, confirmed: bool = False) -> pa.Schema:
+    optional = (_EMBEDDING, embeddings), (_RECOGNISABLE, embeddings and recognisable), (_CONFIRMED, confirmed)
+    face = pa.struct(_FACE | {name: kind for fields, is_there in optional if is_there for name, kind in fields.items()})
     columns = {"image_id": pa.string(), "source": pa.string(), "width": pa.int32(), "height": pa.int32()}
     return pa.schema(columns | {"error": pa.string(), "faces": pa.list_(face)} | (_DATED if dated else {}))
 
@@ -108,6 +109,10 @@ class FlatFaces:
         vectors = np.zeros((len(self.photo), present.shape[1]), np.float32)
         vectors[self.has_embedding] = present
         return vectors
+
+    def packed(self, chosen: np.ndarray) -> np.ndarray:
+        landmarks = pc.list_flatten(pc.list_flatten(self.columns["landmarks"].filter(chosen))).to_numpy()
+        return pack(self.embeddings[chosen], landmarks.reshape(-1, 5, 2))
 
     def cosines_with(self, vector: np.ndarray) -> np.ndarray:
         """Minus infinity for a face that has no embedding."""
@@ -191,7 +196,7 @@ class FaceRows(Records):
 
 def _from_json(lines: list[str], file: InputFile) -> pa.Table:
     text = "\n".join(lines).encode()
-    schema = row_schema(b'"embedding":' in text, b'"recognisable":' in text, b'"taken":' in text)
+    schema = row_schema(*(b'"%s":' % name in text for name in (b"embedding", b"recognisable", b"taken", b"confirmed")))
     parse = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error")
     try:
         return pyarrow.json.read_json(io.BytesIO(text), pyarrow.json.ReadOptions(False, len(text) + 1), parse)

@@ -88,7 +88,7 @@ def _holds_photos(file: Location, suffix: str) -> bool:
 
 def sidecars_in_archive(source: str, image_id: str) -> list[Sidecar]:
     read = Photos().sidecar_reader(_file_at(source))
-    return next(filter(None, map(read, sorted(_possible_keys(image_id), key=len, reverse=True))), [])
+    return next(filter(None, map(read, sorted(possible_keys(image_id), key=len, reverse=True))), [])
 
 
 def _file_at(source: str) -> InputFile:
@@ -106,7 +106,7 @@ def _found_in(file: InputFile, wanted: dict[int, Original]) -> Iterator[tuple[in
         if not original.digest and original.written and file.modified > original.written:
             del wanted[place]
             continue
-        for key in [""] if is_loose else _possible_keys(original.image_id):
+        for key in [""] if is_loose else possible_keys(original.image_id):
             by_key[key].append(place)
     repeats: Counter[str] = Counter()
     unproven: dict[int, list[tuple[str, bytes]]] = defaultdict(list)
@@ -134,7 +134,7 @@ def _photos_in(file: InputFile) -> Iterator[tuple[str, bytes]]:
         yield from zip(table["key"].to_pylist(), table["value"].to_pylist(), strict=True)
 
 
-def _possible_keys(image_id: str) -> set[str]:
+def possible_keys(image_id: str) -> set[str]:
     """An id that clashed has more of its path in front, or a number."""
     parts = image_id.split("/")
     keys = {"/".join(parts[start:]).lstrip("/") for start in range(len(parts))}

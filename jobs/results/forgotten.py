@@ -50,6 +50,10 @@ class Forgotten:
         stored["spots"] = list(self.spots.all)
         (state / FILE_NAME).write(json.dumps(stored).encode(), private=True)
 
+    def stored_names(self) -> tuple[str, list[str]]:
+        """The first two arguments of a new one."""
+        return self._salt, sorted(self._hashed_names)
+
     def has_name(self, name: str) -> bool:
         return bool(self._hashed_names) and self._hashed(name) in self._hashed_names
 

@@ -19,6 +19,12 @@ def whole_name(text: str) -> str:
     return " ".join(fold(text).replace("_", " ").split())
 
 
+def tidy_name(text: str) -> str:
+    """As it is stored: composed, on one line, and with no control characters. Empty if nothing of it would show."""
+    name = " ".join(regex.sub(r"[\p{Cc}\p{Cs}]", " ", normalize("NFC", text)).split())
+    return name if whole_name(name).strip("\u200b") else ""
+
+
 def one_spelling_each(names: Iterable[str]) -> dict[str, str]:
     """From each spelling to the first of that name."""
     first: dict[str, str] = {}

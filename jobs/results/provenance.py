@@ -36,8 +36,10 @@ def skipped_copies(files: list[InputFile]) -> dict[str, list[tuple[str, str]]]:
 
 
 def forgotten_in(files: list[InputFile]) -> list[Forgotten]:
-    """The notes of the outputs that the files are of."""
-    return [Forgotten.at(output.state) for output in map(StoredOutput.at, outputs_of(files)) if output]
+    """The notes of the outputs that the files are of. A library puts its own beside its rows."""
+    return [
+        Forgotten.at(stored.state if (stored := StoredOutput.at(each)) else each.parent) for each in outputs_of(files)
+    ]
 
 
 def _origin(result: Result) -> dict[str, Any]:

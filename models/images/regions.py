@@ -25,6 +25,13 @@ class Area(NamedTuple):
         x, y, w, h = (self.y, self.x, self.h, self.w) if orientation in SWAPS_SIDES else self
         return Area(1 - x if orientation in (2, 3, 7, 8) else x, 1 - y if orientation in (3, 4, 6, 7) else y, w, h)
 
+    def as_upright(self, orientation: int) -> "Area":
+        return self.as_stored({6: 8, 8: 6}.get(orientation, orientation))
+
+    def box_in(self, size: tuple[int, int]) -> list[float]:
+        edges = self.x - self.w / 2, self.y - self.h / 2, self.x + self.w / 2, self.y + self.h / 2
+        return [round(edge * side, 2) for edge, side in zip(edges, size * 2, strict=True)]
+
     def coincides_with(self, other: "Area") -> bool:
         """Whether each holds the other's centre."""
         return abs(self.x - other.x) <= min(self.w, other.w) / 2 and abs(self.y - other.y) <= min(self.h, other.h) / 2

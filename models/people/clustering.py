@@ -3,7 +3,7 @@
 Linking every close pair would not do. Among a million faces, chance resemblances chain everyone together.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import sqrt
 
 import faiss
@@ -13,11 +13,17 @@ NEIGHBOURS = 8
 EXACT_UP_TO = 20_000  # faces; more are searched through an inverted file
 PROBES = 4
 ROWS_AT_ONCE = 16_384
+Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # a face, its neighbour and their cosine
+Floats = Callable[[np.ndarray], np.ndarray]  # makes float32 unit vectors of some rows
 
 
-def cluster(vectors: np.ndarray, photo: np.ndarray, threshold: float) -> np.ndarray:
-    """A label for each unit vector [N, length], which may be float16. The vectors are used up as scratch."""
-    first, second, cosine = _close_pairs(vectors, threshold)
+def cluster(vectors: np.ndarray, photo: np.ndarray, threshold: float, new: np.ndarray | None = None) -> np.ndarray:
+    """A label for each unit vector [N, length], which may be float16. The vectors are used up as scratch.
+
+    If only some rows are `new`, the others are known to lie apart.
+    """
+    none = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32)
+    first, second, cosine = map(np.concatenate, zip(none, *close_pairs(vectors, threshold, new), strict=True))
     apart = photo[first] != photo[second]  # two faces in one photo are two people
     order = np.flatnonzero(apart)[np.argsort(-cosine[apart], kind="stable")]
     parent, size = list(range(len(vectors))), [1] * len(vectors)
@@ -40,35 +46,42 @@ def cluster(vectors: np.ndarray, photo: np.ndarray, threshold: float) -> np.ndar
     return np.array([root(face) for face in range(len(vectors))], np.int64)
 
 
-def _close_pairs(vectors: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    found = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))]
-    for members, visitors in _cells(vectors):
-        index = faiss.IndexFlatIP(vectors.shape[1])
-        index.add(vectors[members].astype(np.float32))
+def close_pairs(
+    vectors: np.ndarray,
+    threshold: float,
+    new: np.ndarray | None = None,
+    floats: Floats = lambda rows: rows.astype(np.float32),
+) -> Iterator[Pairs]:
+    """The nearest neighbours of each of the `new` rows, or of every row."""
+    everyone = np.arange(len(vectors), dtype=np.int32)
+    for members, visitors in _cells(vectors, everyone, everyone if new is None else new.astype(np.int32), floats):
+        their_vectors = floats(vectors[members])
         for start in range(0, len(visitors), ROWS_AT_ONCE):
             queries = visitors[start : start + ROWS_AT_ONCE]
-            cosines, nearest = index.search(vectors[queries].astype(np.float32), NEIGHBOURS + 1)
+            cosines, nearest = faiss.knn(
+                floats(vectors[queries]), their_vectors, NEIGHBOURS + 1, faiss.METRIC_INNER_PRODUCT
+            )
             row, column = np.nonzero((cosines >= threshold) & (nearest >= 0))
-            found.append((queries[row], members[nearest[row, column]], cosines[row, column]))
-    first, second, cosine = map(np.concatenate, zip(*found, strict=True))
-    return first, second, cosine
+            yield queries[row], members[nearest[row, column]], cosines[row, column]
 
 
-def _cells(vectors: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each k-means cell, the faces in it and the faces that are near enough to search it.
+def _cells(
+    vectors: np.ndarray, everyone: np.ndarray, new: np.ndarray, floats: Floats
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each k-means cell, the faces in it and the new faces that are near enough to search it.
 
     Searching cell by cell makes it a matrix product, ten times as fast as `IndexIVF`'s query by query.
     """
-    everyone = np.arange(len(vectors), dtype=np.int32)
-    if len(vectors) <= EXACT_UP_TO:
-        yield from [(everyone, everyone)] if len(vectors) else []
-        return
     count = int(1.5 * sqrt(len(vectors)))
-    means = faiss.Kmeans(vectors.shape[1], count, niter=6, spherical=True, seed=0, min_points_per_centroid=1)
-    means.train(vectors[:: max(1, len(vectors) // (30 * count))].astype(np.float32))
-    chunks = (vectors[at : at + ROWS_AT_ONCE].astype(np.float32) for at in range(0, len(vectors), ROWS_AT_ONCE))
+    if len(vectors) <= EXACT_UP_TO or len(new) <= 2 * count:  # to sort the faces into cells would then take longer
+        yield from ((everyone[at : at + EXACT_UP_TO], new) for at in range(0, len(vectors), EXACT_UP_TO) if len(new))
+        return
+    sample = floats(vectors[:: max(1, len(vectors) // (30 * count))])
+    means = faiss.Kmeans(sample.shape[1], count, niter=6, spherical=True, seed=0, min_points_per_centroid=1)
+    means.train(sample)
+    chunks = (floats(vectors[at : at + ROWS_AT_ONCE]) for at in range(0, len(vectors), ROWS_AT_ONCE))
     cells = np.concatenate([means.index.search(chunk, PROBES)[1] for chunk in chunks]).ravel()
-    order = np.argsort(cells, kind="stable").astype(np.int32)
+    order, is_new = np.argsort(cells, kind="stable").astype(np.int32), np.isin(everyone, new)
     for visits in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
         if len(members := visits[visits % PROBES == 0] // PROBES):
-            yield members, visits // PROBES
+            yield members, visits[is_new[visits // PROBES]] // PROBES

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from facereduce.models.core.thresholds import FEWEST_PEOPLE, Thresholds, derived_for_naming
+from facereduce.models.people.packing import unit
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -62,6 +63,7 @@ class Gallery:
     runner_up_weight: float = 0.0
     near_certain: float = inf
     tightened_by: float = 0.0
+    misfiled: list[int] = field(default_factory=list)  # the photos that were left out
     warnings: list[str] = field(default_factory=list)
     findings: Counter[str] = field(default_factory=Counter)  # the warnings, by kind
 
@@ -77,7 +79,7 @@ class Gallery:
     ) -> "Gallery":
         """From each photo's person, file name and embedding, and the thresholds of the model that made those."""
         unique, owner = np.unique(names, return_inverse=True)
-        gallery = cls(unique.tolist(), _unit(_sums(vectors, owner)), threshold)
+        gallery = cls(unique.tolist(), unit(_sums(vectors, owner)), threshold)
         if measured is None:
             if threshold is None:
                 gallery._derive_threshold(false_name_rate)
@@ -89,8 +91,9 @@ class Gallery:
             gallery.findings["photos are unlike the rest of their folder"] += 1
             outcome = "it is left out" if left_out else "check it"
             gallery.warnings.append(f"{files[photo]} does not look like the other photos of {names[photo]}: {outcome}")
+        gallery.misfiled = np.flatnonzero(~kept).tolist()
         vectors, owner = vectors[kept], owner[kept]
-        gallery.people, gallery.near_certain = _unit(_sums(vectors, owner)), measured.near_certain
+        gallery.people, gallery.near_certain = unit(_sums(vectors, owner)), measured.near_certain
         twin = gallery._find_twins(measured.same_person)
         if threshold is None:
             gallery._use_measured_threshold(measured, false_name_rate, vectors, owner, twin)
@@ -150,12 +153,18 @@ class Gallery:
         """Names and cosines for faces from any number of photos."""
         person, cosine, _ = self.scores(closest)
         passed = np.flatnonzero(self.reaches_threshold(closest) & recognisable)
-        passed = passed[np.argsort(-cosine[passed], kind="stable")]
-        _, firsts = np.unique(photo[passed] * len(self.names) + person[passed], return_index=True)
         named = np.zeros(len(photo), bool)
-        named[passed] = cosine[passed] >= self.near_certain
-        named[passed[firsts]] = True
+        named[passed] = once_in_each_photo(photo[passed], person[passed], cosine[passed], self.near_certain)
         return [self.names[at] if keep else None for at, keep in zip(person.tolist(), named, strict=True)], cosine
+
+
+def once_in_each_photo(photo: np.ndarray, person: np.ndarray, cosine: np.ndarray, near_certain: float) -> np.ndarray:
+    """Which faces keep their person: the likest in each photo, and any other that is near certain, as in a collage."""
+    order = np.argsort(-cosine, kind="stable")
+    _, firsts = np.unique((photo * (person.max(initial=0) + 1) + person)[order], return_index=True)
+    is_kept = cosine >= near_certain
+    is_kept[order[firsts]] = True
+    return is_kept
 
 
 def weighted_means(vectors: np.ndarray, owner: np.ndarray) -> np.ndarray:
@@ -165,7 +174,7 @@ def weighted_means(vectors: np.ndarray, owner: np.ndarray) -> np.ndarray:
         # The mean cosine between a person's photos follows from the length of their sum.
         agreement = (np.sum(sums[several] ** 2, axis=1) / counts[several] - 1) / (counts[several] - 1)
         weights[several] = np.clip(((1 + agreement.mean()) / (1 + agreement.clip(0))) ** 0.35, 0.94, 1.08)
-    return _unit(sums) * weights[:, None]
+    return unit(sums) * weights[:, None]
 
 
 def _sums(vectors: np.ndarray, owner: np.ndarray) -> np.ndarray:
@@ -173,14 +182,10 @@ def _sums(vectors: np.ndarray, owner: np.ndarray) -> np.ndarray:
     return np.add.reduceat(vectors[order], np.flatnonzero(np.diff(owner[order], prepend=-1)))
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
-
-
 def _misfiled(vectors: np.ndarray, owner: np.ndarray, other_person: float) -> Iterator[tuple[int, bool]]:
     """Photos unlike the rest of their folder, and whether that rest is a majority that can outvote them."""
     counts = np.bincount(owner)[owner]
-    odd = (counts > 1) & (np.sum(vectors * _unit(_sums(vectors, owner)[owner] - vectors), axis=1) < other_person)
+    odd = (counts > 1) & (np.sum(vectors * unit(_sums(vectors, owner)[owner] - vectors), axis=1) < other_person)
     odd_counts = np.bincount(owner, odd)[owner]
     return ((photo, 2 * odd_counts[photo] < counts[photo]) for photo in np.flatnonzero(odd).tolist())
 

@@ -18,6 +18,7 @@ _HOMES = {
     "FaceFinder": "jobs.faces.finder",
     "FacereduceError": "cluster.core.errors",
     "Job": "cluster.job.job",
+    "Library": "jobs.library.library",
     "Photos": "cluster.formats.photos.reader",
     "Records": "cluster.formats.records",
     "Result": "cluster.output.result",

@@ -1,11 +1,11 @@
 """What the built-in jobs use of the engine, besides the names in `facereduce`. See docs/toolkit.md."""
 
-from facereduce.cluster.core.errors import TaskFailed, UsersFileError
+from facereduce.cluster.core.errors import BadInput, TaskFailed, UsersFileError
 from facereduce.cluster.core.options import Options
 from facereduce.cluster.formats.containers import Kind, sniff
 from facereduce.cluster.formats.format import Format, InputFile, Piece, Sidecar, batched, photo_digest
-from facereduce.cluster.formats.ids import numbered
-from facereduce.cluster.formats.photos.kinds import RAW_SUFFIX, is_photo
+from facereduce.cluster.formats.ids import Claimant, distinct_ids, numbered
+from facereduce.cluster.formats.photos.kinds import RAW_SUFFIX, is_clutter, is_photo
 from facereduce.cluster.formats.photos.sidecars import sidecars_among
 from facereduce.cluster.formats.tally import Rejection, Tally
 from facereduce.cluster.formats.text.dialect import Dialect, comparable_name
@@ -18,7 +18,7 @@ from facereduce.cluster.inputs.listing import Sources, list_inputs
 from facereduce.cluster.job.defaults import Output, Spared, Workers, WrittenFiles
 from facereduce.cluster.job.extended_job import ExtendedJob, ScanJob, SplitJob
 from facereduce.cluster.launch.side_files import SideFiles, files_used_in_place, gather_side_files, working_folder
-from facereduce.cluster.output.editing import StoredOutput, revise_file
+from facereduce.cluster.output.editing import StoredOutput, revise_file, with_about
 from facereduce.cluster.output.lock import taking_turns
 from facereduce.cluster.output.lookup import Lookup
 from facereduce.cluster.output.result import about_file
@@ -26,4 +26,4 @@ from facereduce.cluster.run.driver import step_output
 from facereduce.cluster.run.labels import COPY_OF
 from facereduce.cluster.runtime.workers import open_workers
 from facereduce.cluster.shuffle.sorting import key_starts
-from facereduce.cluster.storage.location import Location, printable, unprintable
+from facereduce.cluster.storage.location import Entry, Location, printable, unprintable

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from facereduce.cli import answers, general, photos, stream, text
+from facereduce.cli import answers, general, library, photos, stream, text
 from facereduce.cluster.core.errors import FacereduceError, LostFile, NeedsOption
 from facereduce.cluster.core.version import __version__
 from facereduce.cluster.launch.entrypoint import enter_submitters_folder
@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # its tracebacks could show embeddings
     rich_markup_mode=None,
 )
-for commands in photos, answers, text, stream, general:
+for commands in library, photos, answers, text, stream, general:
     app.add_typer(commands.app)
 
 

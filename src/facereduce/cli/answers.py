@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option, Typer
 
+from facereduce.cli.any_library import as_results, library_at, note_output
 from facereduce.cli.options import Given, Inputs, Results, mention_if_trial, output_option, runs_job, with_options
 from facereduce.cli.photos import detector_options, embedder_options
 
@@ -19,7 +20,7 @@ Threshold = Annotated[float | None, Option(min=-1, max=1, help="The cosine at wh
 @with_options("model", embedder_options)
 def find(
     model: Given,
-    results: Annotated[str, Argument(metavar="RESULTS", help="Output of `faces`, with kept embeddings.")],
+    results: Annotated[str, Argument(metavar="RESULTS", help="A library, or output of `faces` with kept embeddings.")],
     photo: Annotated[str, Argument(metavar="PHOTO", help="Of the face to look for.")],
     top: Annotated[
         int | None, Option(min=0, help="So many photos, however unlike; 0 for all. [default: those that match]")
@@ -30,7 +31,7 @@ def find(
     from facereduce.jobs.faces.find import find
 
     mention_if_trial(results)
-    for found in find(results, photo, top, **model):
+    for found in find(as_results([results], embeddings=True), photo, top, **model):
         print(json.dumps(found._asdict(), ensure_ascii=False) if as_json else "\t".join(map(str, found)))
 
 
@@ -46,7 +47,7 @@ def faces(
 
     if not output.partition("?")[0].lower().endswith((".csv", ".tsv", ".parquet", ".jsonl")):
         raise BadParameter("the output must be a .csv, .tsv, .parquet or .jsonl file")
-    export_faces(results, output, **engine)
+    export_faces(as_results(results, output), output, **engine)
 
 
 @export.command()
@@ -56,6 +57,7 @@ def crops(engine: Given, results: Results, output: Folder) -> None:
     from facereduce import run
     from facereduce.jobs.export.crops import ExportCrops
 
+    results = as_results(results, output)
     run(ExportCrops(results), results, output, **engine)
 
 
@@ -73,6 +75,7 @@ def xmp(
     from facereduce import run
     from facereduce.jobs.export.xmp import ExportXmp
 
+    results = as_results(results, output)
     run(ExportXmp(results, short_names), results, output, **engine)
 
 
@@ -84,15 +87,19 @@ def blur(
     model: Given,
     inputs: Inputs,
     output: Folder,
-    except_: Annotated[str | None, Option("--except", metavar="GALLERY", help="Leave these people clear.")] = None,
-    only: Annotated[str | None, Option(metavar="GALLERY", help="Blur just these people.")] = None,
+    except_: Annotated[
+        list[str] | None, Option("--except", metavar="GALLERY", help="Leave these people clear.")
+    ] = None,
+    only: Annotated[list[str] | None, Option(metavar="GALLERY", help="Blur just these people.")] = None,
     threshold: Threshold = None,
 ) -> None:
     """Write copies in which faces cannot be recognised. Check them before you publish them."""
     from facereduce import run
     from facereduce.jobs.export.blur import Blur
 
-    run(Blur(except_gallery=except_, only_gallery=only, threshold=threshold, **model), inputs, output, **engine)
+    job = Blur(except_gallery=except_, only_gallery=only, threshold=threshold, **model)
+    note_output(except_ or only, output)
+    run(job, inputs, output, **engine)
 
 
 @app.command()
@@ -107,4 +114,6 @@ def forget(
     """Remove one person's embeddings, names and crops from outputs."""
     from facereduce.jobs.forget.command import forget
 
+    for library in filter(library_at, [person, *outputs]):
+        raise BadParameter(f"{library} is a library. Use `facereduce library forget LIB NAME`")
     forget(person, outputs, yes, threshold, **model)

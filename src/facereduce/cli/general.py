@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option, Typer
 
+from facereduce.cli.any_library import library_at
 from facereduce.cli.options import Given, Output, assignment, mention_if_trial, runs_job
 
 app = Typer()
@@ -47,7 +48,7 @@ def run(
 
 @app.command()
 def cat(
-    paths: Annotated[list[str], Argument(metavar="PATH...", help="An output, or SequenceFiles.")],
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="An output, a library, or SequenceFiles.")],
     about: Annotated[
         bool, Option("--about", help="Print the run's model, settings, counters, times and versions instead.")
     ] = False,
@@ -62,8 +63,11 @@ def cat(
 
     for path in paths:
         mention_if_trial(path)
-        rows = Result(path).skipped() if skipped else rows_at(path)
-        if about:
+        if library := library_at(path):
+            rows = iter([library.about()]) if about else library.skipped() if skipped else library.rows()
+        else:
+            rows = Result(path).skipped() if skipped else rows_at(path)
+        if about and not library:
             result = Result(path)
             figures: dict[str, Any] = {
                 "counters": result.counters,
@@ -77,7 +81,7 @@ def cat(
 
 @app.command()
 def status(
-    output: Annotated[str, Argument(metavar="OUT", help="The output of a run, during it or after.")],
+    output: Annotated[str, Argument(metavar="OUT", help="The output of a run, during it or after, or a library.")],
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Say how a run is going, from any machine that sees its output."""
@@ -85,8 +89,13 @@ def status(
     from facereduce.cluster.output.status import read_status
     from facereduce.cluster.storage.location import Location
 
-    found = read_status(Location.parse(output))
-    print(json.dumps(found) if as_json else "\n".join(status_lines(found)))
+    if library := library_at(output):
+        from facereduce.jobs.library import status as of_library
+
+        lines = of_library.status_lines(found := library.status(), library.location)
+    else:
+        lines = status_lines(found := read_status(Location.parse(output)))
+    print(json.dumps(found) if as_json else "\n".join(lines))
 
 
 @app.command()

@@ -53,7 +53,7 @@ def output_option(**details: Any) -> Any:
 
 
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders, globs or URIs.")]
-Results = Annotated[list[str], Argument(metavar="RESULTS...", help="Output of `faces` or `match`.")]
+Results = Annotated[list[str], Argument(metavar="RESULTS...", help="A library, or output of `faces` or `match`.")]
 Output = Annotated[
     str, output_option(help="A folder of parts, or one .parquet, .jsonl, .csv, .tsv, .txt or .seq file.")
 ]
@@ -66,13 +66,17 @@ Command = Callable[..., None]
 Given = dict[str, Any]  # the values of some options
 
 
-def _engine_options(
+def _output_options(
     overwrite: Annotated[bool, Option("--overwrite", help="Start afresh on an output with other results.")] = False,
     allow_incomplete: Annotated[
         bool, Option("--allow-incomplete", help="Take the output of a failed run or a trial as input.")
     ] = False,
     limit: Annotated[int | None, Option(min=1, metavar="N", help="Try the job on its first N records.")] = None,
     max_errors: Annotated[int | None, Option(min=0, help="Fail once more records than this are bad.")] = None,
+) -> None: ...
+
+
+def running_options(
     workers: Annotated[int | None, Option(min=1, help="Tasks at once. [default: all that fit]")] = None,
     split_size: Annotated[int | None, size_option("Input for each map task. [default: up to 32M]")] = None,
     wait_seconds: Annotated[float, Option("--wait", min=0, help="Seconds to wait for a cluster's workers.")] = 900,
@@ -116,4 +120,4 @@ def runs_job(command: Command) -> Command:
             print(f"Interrupted. The same command resumes{how}.", file=sys.stderr)
             raise Exit(130) from None
 
-    return with_options("engine", _engine_options)(wrapper)
+    return with_options("engine", _output_options, running_options)(wrapper)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
+from facereduce.cli.any_library import as_results, library_at, note_output
 from facereduce.cli.options import Given, Inputs, Output, Results, output_option, runs_job, size_option, with_options
 
 if TYPE_CHECKING:
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 app = Typer()
 
-GALLERY_HELP = "Known people: DIR/Person Name/*.jpg or DIR/Person Name.jpg."
+GALLERY_HELP = "Known people: DIR/Person Name/*.jpg or DIR/Person Name.jpg, LIB or LIB:Name. It may be repeated."
 FalseNameRate = Annotated[float, Option(help="The share of strangers that may be named.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that was edited, or is not facereduce's.")]
 SkipCopies = Annotated[
@@ -84,7 +85,7 @@ def faces(
     model: Given,
     inputs: Inputs,
     output: Output,
-    gallery: Annotated[str | None, Option(metavar="DIR", help=GALLERY_HELP)] = None,
+    gallery: Annotated[list[str] | None, Option(metavar="DIR", help=GALLERY_HELP)] = None,
     min_face: Annotated[str, Option(help="Pixels, or a share of the shorter side such as 2%.")] = "20",
     turned: Annotated[
         bool, Option("--turned", help="Also find faces in scans that lie sideways or upside down.")
@@ -101,6 +102,7 @@ def faces(
 
     looking: Given = {"min_face": min_face, "turned": turned, "look_everywhere": look_everywhere}
     job = Faces(gallery, workers_per_gpu=workers_per_gpu, photos=_without_copies(skip_copies), **model | looking)
+    note_output(gallery, output)
     run(job, inputs, output, **engine)
 
 
@@ -112,13 +114,19 @@ def match(
     model: Given,
     results: Results,
     output: Output,
-    gallery: Annotated[str, Option(metavar="DIR", help=GALLERY_HELP)],
+    gallery: Annotated[list[str], Option(metavar="DIR", help=GALLERY_HELP)],
+    learn: Annotated[
+        bool, Option("--learn", help="Let sure faces join their person first, which finds profiles.")
+    ] = False,
 ) -> None:
     """Name faces again from kept embeddings, reading no photo."""
     from facereduce import run
     from facereduce.jobs.faces.match import Match
 
-    run(Match(results, gallery, **model), results, output, **engine)
+    results = as_results(results, output, embeddings=True)
+    job = Match(results, gallery, learn=learn, **model)
+    note_output(gallery, output)
+    run(job, results, output, **engine)
 
 
 @app.command()
@@ -139,6 +147,9 @@ def group(
     from facereduce.jobs.export.crops import export_groups, refuse_renumbering
     from facereduce.jobs.faces.group import Group
 
+    if export:
+        note_output(results, export)
+    results = as_results(results, output, embeddings=True)
     if export:
         refuse_renumbering(output, results, export, engine["overwrite"])
     groups = run(Group(results, threshold), results, output, **engine)
@@ -189,7 +200,7 @@ def dedup_images(
 
 @app.command()
 def report(
-    results: Annotated[str, Argument(metavar="RESULTS", help="Output of `faces` or `match`.")],
+    results: Annotated[str, Argument(metavar="RESULTS", help="A library, or output of `faces` or `match`.")],
     output: Annotated[str, output_option(metavar="FILE.html")],
     groups: Annotated[str | None, Option(help="Output of `group`.")] = None,
     duplicates: Annotated[str | None, Option(help="Output of `dedup-images`.")] = None,
@@ -201,4 +212,7 @@ def report(
     """Write one HTML page for checking and correcting the results."""
     from facereduce.jobs.report.page import write_report
 
-    write_report(results, output, groups, duplicates, overwrite, gallery)
+    if library := library_at(results):
+        library.report(output, groups=groups, duplicates=duplicates, overwrite=overwrite, gallery=gallery)
+    else:
+        write_report(results, output, groups, duplicates, overwrite, gallery)

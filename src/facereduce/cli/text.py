@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option, Typer
 
+from facereduce.cli.any_library import as_results
 from facereduce.cli.options import Delimiter, Encoding, Given, Inputs, Output, mention_if_trial, output_option, runs_job
 
 app = Typer()
@@ -67,7 +68,7 @@ def index(
     from facereduce.jobs.index.build import build_index
 
     names = [name.strip() for name in (fields or "").split(",") if name.strip()]
-    build_index(inputs, output, _column(id), names, stem, delimiter, encoding, **engine)
+    build_index(as_results(inputs, output), output, _column(id), names, stem, delimiter, encoding, **engine)
 
 
 @app.command(context_settings={"ignore_unknown_options": True})

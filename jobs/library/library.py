@@ -1,0 +1,224 @@
+"""The one object that the commands talk to."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any, Literal
+
+from facereduce import FacereduceError
+from facereduce.jobs.library import finding
+from facereduce.jobs.library.status import changes_in_words, status_lines, status_of
+from facereduce.jobs.results.names import tidy_name
+from facereduce.jobs.store.decisions import Kind
+from facereduce.jobs.store.rows import all_rows, face_rows
+from facereduce.jobs.store.store import Store
+from facereduce.models.pipeline.catalogue import Path
+from facereduce.toolkit import Location, rows_of
+
+Row = dict[str, Any]
+Point = tuple[float, float]
+LONGEST_NAME = 200
+
+
+class Library:
+    """It holds nothing open between calls, so threads and processes may share one. See docs/library.md."""
+
+    def __init__(self, folder: Path) -> None:
+        self.location = Location.parse(folder)
+
+    def __repr__(self) -> str:
+        return f"Library({str(self.location)!r})"
+
+    def update(self, *photos: Path | Sequence[Path], **options: Any) -> Row:
+        """Takes the options of the command, and those of `run`. Gives the `status`, with what has `changed`."""
+        from facereduce.jobs.library.update import Update
+
+        own = {each.name: options.pop(each.name) for each in fields(Update) if each.name in options}
+        own |= {name: _as_list(own.get(name)) for name in ("gallery", "scan", "drop")}
+        own["photos"] = [path for each in (*photos, own.get("photos")) for path in _as_list(each)]
+        before, after = Update(**own, engine=options).perform(self.location)
+        changed = {name: count - before[name] for name, count in after.items() if isinstance(count, int)}
+        if not options.get("quiet"):
+            print(changes_in_words(changed), *status_lines(after, self.location), sep="\n", file=sys.stderr)
+        return after | {"changed": changed}
+
+    def status(self) -> Row:
+        with Store.open(self.location) as store:
+            return status_of(store)
+
+    def people(self) -> list[Row]:
+        """And then the groups, each with the most photos first."""
+        with self._reading() as store:
+            return finding.people(store) + finding.groups(store)
+
+    def person(self, name: str) -> Row:
+        with self._reading() as store:
+            return finding.people(store, store.decisions.person(name))[0]
+
+    def photos(
+        self,
+        with_people: str | Sequence[str] = (),
+        date: str | None = None,
+        folder: str | None = None,
+        group: int | None = None,
+        copy_to: Path | None = None,
+    ) -> list[Row]:
+        """The rows of those that show all these people, oldest first. Of copies, only the best is given."""
+        if date and not re.fullmatch(r"\d{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?)?", date := str(date)):
+            raise FacereduceError(f"a date is a year, a month or a day, such as 2023-06, and not {date}")
+        with self._reading() as store:
+            owners = [store.decisions.person(name) for name in _as_list(with_people)]
+            places = finding.photos_with(
+                store, owners + ([] if group is None else [finding.owner_of(store, group)]), date, folder
+            )
+            rows = list(rows_of(face_rows(store, places)))
+        if copy_to:
+            from facereduce.jobs.library.album import copy_photos
+
+            copy_photos(places, Location.parse(copy_to), self.location)
+        return rows
+
+    def rows(self) -> Iterator[Row]:
+        """One for each photo that is there, as `cat` prints them."""
+        with Store.open(self.location) as store:
+            yield from (row for table in all_rows(store) for row in rows_of(table))
+
+    def name(self, name: str, group: int | None = None, photo: Path | None = None, at: Point | None = None) -> int:
+        """Confirms a group's faces, or one face, as this person. Gives how many faces that was."""
+        name = _checked(name)
+        with self._deciding() as store:
+            faces = finding.faces_meant(store, group, photo, at)
+            with store.decisions.transaction():
+                person = store.decisions.find_or_add(name)
+                with store.decisions.action("name", person) as action:
+                    store.decisions.give([face for face, _ in faces], Kind.IS, person, action)
+        return len(faces)
+
+    def reject(self, photo: Path, at: Point) -> str:
+        """The face is not the person that it is named as. Gives that name."""
+        with self._deciding() as store:
+            [(face, person)] = finding.faces_meant(store, None, photo, at)
+            if not (name := store.decisions.names().get(person or 0)):
+                raise FacereduceError(f"the face at {at[0]:g}, {at[1]:g} in {photo} has no name.")
+            with store.decisions.action("reject", person) as action:
+                store.decisions.give([face], Kind.IS_NOT, person, action)
+        return name
+
+    def ignore(self, group: int | None = None, photo: Path | None = None, at: Point | None = None) -> int:
+        """The faces are a stranger's. They get no name, and their group is not shown again."""
+        with self._deciding() as store:
+            faces = finding.faces_meant(store, group, photo, at)
+            with store.decisions.action("ignore") as action:
+                store.decisions.give([face for face, _ in faces], Kind.IGNORED, None, action)
+        return len(faces)
+
+    def rename(self, old: str, new: str) -> bool:
+        """Onto a name that exists, it merges the two. Gives whether it did."""
+        new = _checked(new)
+        with self._deciding() as store, store.decisions.transaction():
+            person = store.decisions.person(old)
+            merges = store.decisions.find(new) not in (None, person)
+            store.decisions.rename(person, new)
+        return merges
+
+    def undo(self) -> str:
+        """Takes back the last decision, and says what that was."""
+        with self._deciding() as store:
+            return store.decisions.undo()
+
+    def forget(self, name: str, yes: bool = False) -> None:
+        """Prints what it removes, here and in every export. Without `yes`, it only shows that."""
+        from facereduce.jobs.library.forgetting import forget
+
+        with Store.open(self.location) as store:
+            forget(store, name, yes)
+
+    def about(self) -> Row:
+        """Its models and options, with its status."""
+        with Store.open(self.location) as store:
+            options = {
+                name: value for name, value in vars(store.settings).items() if name not in ("models", "measured")
+            }
+            return store.settings.models | options | status_of(store)
+
+    def skipped(self) -> Iterator[Row]:
+        """The files in which it found no photo."""
+        from facereduce.jobs.library.listing import files_where
+
+        with Store.open(self.location) as store:
+            files = files_where(store, "is_here AND state IS NULL AND files.id NOT IN (SELECT file FROM places)")
+        return (
+            {"key": each.id, "source": str(each.location), "reason": "it is not a photo"} for each in files.values()
+        )
+
+    def find(self, photo: Path, top: int | None = None) -> list[Row]:
+        """As the command of that name."""
+        from facereduce.jobs.faces.find import find
+
+        return [found._asdict() for found in find(self.results(embeddings=True), os.fspath(photo), top)]
+
+    def export(
+        self, kind: Literal["faces", "crops", "xmp"], output: Path, short_names: bool = False, **options: Any
+    ) -> None:
+        """As the command of that name. It takes the options of `run`."""
+        from facereduce import run
+        from facereduce.jobs.export.crops import ExportCrops
+        from facereduce.jobs.export.table import export_faces
+        from facereduce.jobs.export.xmp import ExportXmp
+
+        if kind not in ("faces", "crops", "xmp"):
+            raise FacereduceError(f"an export is of faces, crops or xmp, not {kind}")
+        rows = self.results(output)
+        if kind == "faces":
+            export_faces(rows, os.fspath(output), **options)
+        else:
+            run(ExportCrops(rows) if kind == "crops" else ExportXmp(rows, short_names), rows, output, **options)
+
+    def report(self, output: Path, **options: Any) -> None:
+        """As the command of that name."""
+        from facereduce.jobs.report.page import write_report
+
+        write_report(self.results(output), os.fspath(output), shown_as=self.location, **options)
+
+    def results(self, output: Path | None = None, embeddings: bool = False) -> str:
+        """The path of its rows as they are now, for any job that reads face results. `forget` will reach `output`."""
+        from facereduce.jobs.library.as_results import written_rows
+
+        if output:
+            self.note_export(output)
+        with Store.open(self.location) as store:
+            return written_rows(store, embeddings).path
+
+    def note_export(self, output: Path) -> None:
+        """Has `forget` reach an output that is about to be made from this library."""
+        from facereduce.jobs.library.folder import holds
+        from facereduce.jobs.store.roots import save_export
+
+        if holds(self.location, location := Location.parse(output)):
+            raise FacereduceError(f"{location} would lie in the library. Write it elsewhere.")
+        with Store.open(self.location) as store:
+            save_export(store.decisions, location)
+
+    @contextmanager
+    def _reading(self) -> Iterator[Store]:
+        with Store.open(self.location) as store, store.catalogue.transaction(writes=False):
+            yield store
+
+    @contextmanager
+    def _deciding(self) -> Iterator[Store]:
+        with Store.open(self.location) as store:
+            yield store
+            store.catch_up()
+
+
+def _as_list(paths: Any) -> list[Any]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
+
+
+def _checked(name: str) -> str:
+    if not (tidy := tidy_name(name)) or len(tidy) > LONGEST_NAME:
+        raise FacereduceError(f"a name has from 1 to {LONGEST_NAME} characters.")
+    return tidy

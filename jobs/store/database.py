@@ -1,0 +1,105 @@
+"""An SQLite file that only its owner reads, whose schema has a version."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from facereduce import FacereduceError
+
+WAIT_SECONDS = 3600  # for another writer, which may be naming a whole archive
+LISTED = "(SELECT value FROM json_each(?))"  # for `IN`, with a parameter from `listed`
+
+
+def listed(values: Iterable[int | str]) -> str:
+    return json.dumps(list(values))
+
+
+class Database:
+    migrations: Sequence[str]  # each is a script that gives the next version. A released one never changes.
+    pragmas: str
+    if_damaged: str
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise FacereduceError(
+                f"a library needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}."
+            )
+        if not path.exists():  # its journals get its mode
+            os.close(os.open(path, os.O_CREAT, 0o600))
+        with self.plain_errors():
+            self._connection = sqlite3.connect(path, WAIT_SECONDS, isolation_level=None)
+            self.execute, self.executemany = self._connection.execute, self._connection.executemany
+            # What is deleted is overwritten, and no name or embedding goes into a temporary file.
+            self._connection.executescript(f"PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; {self.pragmas}")
+            if self.value("PRAGMA user_version") != len(self.migrations):
+                self._migrate()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def value(self, query: str, *parameters: Any) -> Any:
+        """The first of the first row, or None."""
+        return next(iter(self.column(query, *parameters)), None)
+
+    def column(self, query: str, *parameters: Any) -> list[Any]:
+        return [row[0] for row in self.execute(query, parameters)]
+
+    def rows(self, query: str, *parameters: Any) -> list[Any]:
+        return self.execute(query, parameters).fetchall()
+
+    def run(self, statement: str, *parameters: Any) -> int:
+        """Gives the id of the row that it has inserted."""
+        return self.execute(statement, parameters).lastrowid or 0
+
+    def setting(self, name: str, default: Any = None) -> Any:
+        return (
+            default
+            if (text := self.value("SELECT value FROM settings WHERE name = ?", name)) is None
+            else json.loads(text)
+        )
+
+    def set(self, name: str, value: Any) -> None:
+        self.run("REPLACE INTO settings VALUES (?, ?)", name, json.dumps(value))
+
+    @contextmanager
+    def transaction(self, writes: bool = True) -> Iterator[None]:
+        """One inside another is part of it."""
+        if self._connection.in_transaction:
+            yield
+            return
+        with self.plain_errors(), self._connection:
+            self.run("BEGIN IMMEDIATE" if writes else "BEGIN")
+            yield
+
+    @contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            is_damaged = type(error) is sqlite3.DatabaseError
+            raise FacereduceError(f"{self.path}: {error}.{f' {self.if_damaged}' * is_damaged}") from None
+
+    def before_migration(self, version: int) -> None:
+        pass
+
+    def copy_to(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+        path.touch(0o600)
+        with closing(sqlite3.connect(self.path)) as source, closing(sqlite3.connect(path)) as target:
+            source.backup(target)
+
+    def _migrate(self) -> None:
+        with self.transaction():
+            if (version := self.value("PRAGMA user_version")) > len(self.migrations):
+                raise FacereduceError(f"{self.path} is from a later release. Upgrade facereduce.")
+            if 0 < version < len(self.migrations):
+                self.before_migration(version)
+            for script in self.migrations[version:]:
+                for statement in script.split(";\n"):  # since `executescript` would commit
+                    self.run(statement)
+            self.run(f"PRAGMA user_version = {len(self.migrations)}")

@@ -1,0 +1,110 @@
+"""Bringing verdicts to the catalogue's faces. One holds for its photo's near copies too."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+from math import dist
+from operator import itemgetter
+
+from facereduce.jobs.store.catalogue import Catalogue
+from facereduce.jobs.store.database import LISTED, listed
+from facereduce.jobs.store.decisions import Decisions, Kind, Verdict
+from facereduce.models.images.regions import Area
+
+
+@dataclass
+class _Outcome:
+    """Of all the verdicts on one face."""
+
+    kind: Kind | None = None
+    person: int | None = None
+    is_not: set[int | None] = field(default_factory=set)
+
+    def add(self, kind: Kind, person: int | None) -> None:
+        if self.kind is Kind.FORGOTTEN:
+            return
+        if kind is not Kind.IS_NOT:
+            self.kind, self.person = kind, person
+            self.is_not -= {person} if kind is not Kind.FORGOTTEN else self.is_not
+            return
+        self.is_not.add(person)
+        if person == self.person:
+            self.kind = self.person = None
+
+
+@dataclass
+class _Face:
+    id: int
+    area: Area
+    is_drawn: bool  # no detector found it
+    before: _Outcome = field(default_factory=_Outcome)
+    after: _Outcome = field(default_factory=_Outcome)
+
+
+def place_verdicts(catalogue: Catalogue, decisions: Decisions, photos: Iterable[int], had_some: bool = True) -> None:
+    """Unless the photos `had_some` that may have been taken back, those with no verdict need no look."""
+    pictures = f"SELECT picture FROM photos WHERE id IN {LISTED}"
+    query = f"SELECT picture, id, digest, width, height FROM photos WHERE picture IN ({pictures}) ORDER BY picture"
+    rows, by_digest = catalogue.rows(query, listed(photos)), defaultdict(list)
+    for verdict in decisions.verdicts_on(digest for _, _, digest, _, _ in rows):
+        by_digest[verdict.face.digest].append(verdict)
+    now = decisions.successors()
+    for _, group in groupby(rows, itemgetter(0)):
+        copies = list(group)
+        own = sorted(verdict for _, _, digest, _, _ in copies for verdict in by_digest[digest])
+        verdicts = [each._replace(person=now[each.person]) if each.person in now else each for each in own]
+        for _, photo, _, width, height in copies if verdicts or had_some else ():
+            _place_in_photo(catalogue, photo, (width, height), verdicts)
+
+
+def _place_in_photo(catalogue: Catalogue, photo: int, size: tuple[int, int], verdicts: list[Verdict]) -> None:
+    faces = _faces_in(catalogue, photo, size)
+    for verdict in verdicts:
+        area = verdict.face.area
+        if not (under := [face for face in faces if face.area.coincides_with(area)]):
+            faces += (under := [_drawn(catalogue, photo, area, size)])
+        min(under, key=lambda face: dist(face.area, area)).after.add(verdict.kind, verdict.person)
+    for face in faces:
+        if face.after != face.before:
+            _record(catalogue, face)
+        if face.is_drawn and face.after.kind is not Kind.IS:
+            catalogue.run("DELETE FROM faces WHERE id = ?", face.id)
+            catalogue.run("DELETE FROM rejections WHERE face = ?", face.id)
+
+
+def _faces_in(catalogue: Catalogue, photo: int, size: tuple[int, int]) -> list[_Face]:
+    faces = []
+    query = "SELECT id, score, verdict, person, x1, y1, x2, y2 FROM faces WHERE photo = ?"
+    for id, score, kind, person, *box in catalogue.rows(query, photo):
+        is_not = set(catalogue.column("SELECT person FROM rejections WHERE face = ?", id))
+        faces.append(
+            _Face(id, Area.of_box(box, size), score is None, _Outcome(kind and Kind(kind), kind and person, is_not))
+        )
+    return faces
+
+
+def _drawn(catalogue: Catalogue, photo: int, area: Area, size: tuple[int, int]) -> _Face:
+    id = catalogue.ids_without_vector(1)[0]
+    catalogue.run(
+        "INSERT INTO faces (id, photo, x1, y1, x2, y2) VALUES (?, ?, ?, ?, ?, ?)", id, photo, *area.box_in(size)
+    )
+    return _Face(id, area, is_drawn=True)
+
+
+def _record(catalogue: Catalogue, face: _Face) -> None:
+    """Whoever it has been said to be, or not to be, or has been taken for, is to learn again."""
+    before, after = face.before, face.after
+    claimants = catalogue.column("SELECT person FROM claims WHERE face = ?", face.id)
+    people = {before.person, after.person, *before.is_not, *after.is_not, *claimants} - {None}
+    catalogue.executemany("INSERT OR IGNORE INTO unlearnt VALUES (?)", zip(people))
+    catalogue.run(
+        "UPDATE faces SET verdict = ?, person = ?, similarity = NULL WHERE id = ?", after.kind, after.person, face.id
+    )
+    catalogue.run("INSERT OR IGNORE INTO unfollowed VALUES (?)", face.id)
+    catalogue.run("DELETE FROM rejections WHERE face = ?", face.id)
+    catalogue.executemany("INSERT INTO rejections VALUES (?, ?)", ((person, face.id) for person in after.is_not))
+    if after.kind is Kind.FORGOTTEN:
+        catalogue.run("UPDATE faces SET group_number = NULL, may_group = 0 WHERE id = ?", face.id)
+        if face.id >= 0:
+            catalogue.erase_vector(face.id)
