@@ -122,6 +122,7 @@ class Copies(Protocol):
 class Format(ABC):
     # Its tables are then `WITH_IDS`. They are listed first, so that keys which clash get distinct ids.
     has_ids = False
+    keeps_keys = False  # they are listed all the same, but keys that clash stay as they are
     copies: Copies | None = None
     record_name = "records"
     batch_bytes = BATCH_BYTES

@@ -57,7 +57,8 @@ class MapSide:
             self._map(plan.reused, [MapTask(next(numbers), split, self._variant) for split in splits])
 
     def _map_listed(self) -> None:
-        label(self._listings, self._job.input_format.copies)
+        if not self._job.input_format.keeps_keys:
+            label(self._listings, self._job.input_format.copies)
         if isinstance(self._job, ScanJob):
             self._job.see_input(lambda: labelled_contents(self._listings))
         done, left, kind = {}, [], ScannedMapTask if self._scans else LabelledMapTask

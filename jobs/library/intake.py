@@ -1,7 +1,7 @@
 """Taking a scan's rows into the catalogue. Each step can be killed and done again."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from facereduce.jobs.store.database import LISTED, listed
 from facereduce.jobs.store.decisions import Face
 from facereduce.jobs.store.store import Store
 from facereduce.models.images.regions import Area
-from facereduce.toolkit import InputFile
+from facereduce.toolkit import InputFile, numbered
 
 ROWS_AT_ONCE = 5000  # in a transaction, for which a decision may have to wait
 
@@ -46,15 +46,16 @@ def take_in_files(store: Store, files: dict[int, InputFile], result: Result) -> 
     catalogue, by_source = store.catalogue, {str(file.location): id for id, file in files.items()}
     query = f"SELECT file, key, id, photo FROM places WHERE file IN {LISTED}"
     former = {(file, key): (place, photo) for file, key, place, photo in catalogue.rows(query, listed(files))}
-    failed = set()
+    failed, uses = set(), Counter[tuple[int, str]]()
     for rows in _evenly(result.batches()):
         with catalogue.changing():
             new, arrivals = _add_photos(catalogue, rows), []
             photos = _photos_by_digest(catalogue, rows)
             for row in rows.drop_columns("faces").to_pylist():
                 file = files[id := by_source[row["source"]]]
-                is_loose = f"/{row['image_id']}".endswith(f"/{file.id}")  # a clash may have made its id longer
-                key, photo = file.id if is_loose else row["image_id"], photos.get(row["digest"])
+                uses[id, row["image_id"]] += 1
+                key, photo = numbered(row["image_id"], uses[id, row["image_id"]]), photos.get(row["digest"])
+                is_loose = key == file.id
                 place, earlier = former.pop((id, key), (None, None))
                 catalogue.run(
                     "REPLACE INTO places VALUES (?, ?, ?3, ?3, ?, ?, ?)",

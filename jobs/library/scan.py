@@ -26,7 +26,9 @@ SCHEMA = row_schema(embeddings=True).append(pa.field("tags", pa.string()))
 
 
 class EveryPath(Photos):
-    """A link is one more place of its photo."""
+    """A link is one more place of its photo. The library gives the ids, since it knows all that may clash."""
+
+    keeps_keys = True
 
     def choose(self, files: list[InputFile]) -> list[InputFile]:
         return files

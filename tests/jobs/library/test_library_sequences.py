@@ -1,0 +1,7 @@
+import pytest
+from library_sequences import check
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_decision_is_lost(shared, models, tmp_path, seed):
+    check(tmp_path, seed)
