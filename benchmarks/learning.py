@@ -3,8 +3,8 @@
 Usage: python benchmarks/learning.py [--embedder NAME] [--tuning]
 
 The people of CFP and of LFW are split in two by their names. The rule was tuned on one half (--tuning), and is reported
-on the other. No public set here has relatives, so one is made: a stranger's embeddings are turned toward a person of the
-gallery, all by one rotation, until plain naming takes 7 in 12 of them for that person.
+on the other. No public set here has relatives, so one is made: a stranger's embeddings are turned toward a person of
+the gallery, all by one rotation, until plain naming takes 7 in 12 of them for that person.
 """
 
 import argparse

@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/library.py [FOLDER]
 
-Seven faces in ten are of people who have 200 photos each on average, and the rest are strangers who appear once. The 200
-largest groups are named, and LFW's gallery is brought in. The libraries are kept in FOLDER for the next run.
+Seven faces in ten are of people who have 200 photos each on average, and the rest are strangers who appear once. The
+200 largest groups are named, and LFW's gallery is brought in. The libraries are kept in FOLDER for the next run.
 """
 
 import io
@@ -144,10 +144,9 @@ if __name__ == "__main__":
         if not (home / f"{size}/first.json").exists():
             build(home / str(size), size)
     library("update", home / "empty", *GALLERY)
+    in_empty, _ = with_100_more(home / "empty", home / "scratch")
     small, large = (figures(home / str(size)) for size in SIZES)
-    print(
-        f"{hardware()}. In an empty library, 100 photos take {with_100_more(home / 'empty', home / 'scratch')[0]:.2f} s."
-    )
+    print(f"{hardware()}. In an empty library, 100 photos take {in_empty:.2f} s.")
     table("Seconds", "100,000 faces", "A million", "Ratio")
     for name in small:
         row(name, f"{small[name]:,.2f}", f"{large[name]:,.2f}", f"{large[name] / small[name]:.1f}x")

@@ -25,8 +25,10 @@ SELECT one.photo, other.photo FROM json_each(?) AS pair
 CROSS JOIN faces AS one ON one.id = pair.value >> 32 CROSS JOIN faces AS other ON other.id = pair.value & 0xffffffff
 CROSS JOIN photos AS a ON a.id = one.photo CROSS JOIN photos AS b ON b.id = other.photo
 WHERE a.picture != b.picture AND abs(a.width * b.height - b.width * a.height) < 0.02 * a.width * b.height
-AND abs((one.x1 + one.x2) / a.width - (other.x1 + other.x2) / b.width) < {2 * SAME_PLACE} * (one.x2 - one.x1) / a.width
-AND abs((one.y1 + one.y2) / a.height - (other.y1 + other.y2) / b.height) < {2 * SAME_PLACE} * (one.y2 - one.y1) / a.height
+AND abs((one.x1 + one.x2) / a.width - (other.x1 + other.x2) / b.width)
+    < {SAME_PLACE} * 2 * (one.x2 - one.x1) / a.width
+AND abs((one.y1 + one.y2) / a.height - (other.y1 + other.y2) / b.height)
+    < {SAME_PLACE} * 2 * (one.y2 - one.y1) / a.height
 """
 
 

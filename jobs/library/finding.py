@@ -82,8 +82,8 @@ def faces_meant(
 
 
 def faces_where(store: Store, condition: str, *parameters: object) -> list[Face]:
-    query = f"SELECT photo, digest, width, height, x1, y1, x2, y2 FROM faces JOIN photos ON photos.id = photo WHERE {condition}"
-    rows = store.catalogue.rows(query, *parameters)
+    query = "SELECT photo, digest, width, height, x1, y1, x2, y2 FROM faces JOIN photos ON photos.id = photo"
+    rows = store.catalogue.rows(f"{query} WHERE {condition}", *parameters)
     places = places_where(store, f"photo IN {LISTED} ORDER BY is_here", listed({row[0] for row in rows}))
     paths = {place.photo: place.path for some in places for place in some}
     return [Face(digest, paths.get(photo, ""), *rest) for photo, digest, *rest in rows]
@@ -104,7 +104,8 @@ def _place_of(store: Store, photo: str) -> Place:
         return next((place for place in found if place.path == str(location)), found[0])
     parts = str(location).split("/")
     keys = listed(["/".join(parts[start:]) for start in range(len(parts))] + [id := printable(photo)])
-    condition = f"places.id IN (SELECT id FROM places WHERE key IN {LISTED} UNION SELECT id FROM places WHERE image_id = ? AND image_id != key)"
+    condition = f"""places.id IN (SELECT id FROM places WHERE key IN {LISTED}
+        UNION SELECT id FROM places WHERE image_id = ? AND image_id != key)"""
     for places in places_where(store, f"{condition} ORDER BY NOT is_here", keys, id):
         for place in (each for each in places if each.path == str(location) or each.image_id == id):
             if place.error:

@@ -68,7 +68,8 @@ def forget(store: Store, name: str, yes: bool) -> None:
     ):
         left += ["the photos that an update has yet to name, in which they will be a stranger"]
     who = _KnownPerson(names, _spots_of(store, faces), vectors, store.settings.model)
-    try:  # The exports come first, since a kill must not lose the former names. But none can hold up the library's part.
+    # The exports come first, since a kill must not lose the former names. But none can hold up the library's part.
+    try:
         remove(who, list(filter(exists, exports)), yes, [in_library] * bool(person), left)
     finally:
         if yes and person:

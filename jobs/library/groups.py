@@ -1,4 +1,4 @@
-"""Groups of unnamed faces. A group keeps its number: new faces join those that exist, and only the rest are clustered."""
+"""Groups of unnamed faces. Each keeps its number: new faces join those that exist, and only the rest are clustered."""
 
 import numpy as np
 
@@ -25,9 +25,9 @@ def group_new_faces(store: Store) -> None:
         _set_groups(catalogue, new, joined)
         is_left = joined == ALONE
         rest, photos = np.append(new[is_left], alone), np.append(photos[is_left], their_photos)
-        founded = _numbered(
-            catalogue, cluster(_half_floats(archive, rest), photos, threshold, np.arange(is_left.sum()))
-        )
+        vectors = _half_floats(archive, rest)
+        del archive  # this is the update's peak of memory
+        founded = _numbered(catalogue, cluster(vectors, photos, threshold, np.arange(is_left.sum())))
         _set_groups(catalogue, rest[founded != ALONE], founded[founded != ALONE])
 
 

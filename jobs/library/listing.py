@@ -6,6 +6,7 @@ import posixpath
 from array import array
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
+from operator import itemgetter
 
 from facereduce import FacereduceError, Photos
 from facereduce.jobs.library.folder import holds
@@ -92,7 +93,7 @@ def _folders_of(root: Root) -> Iterator[list[Entry]]:
     try:
         for entries in root.location.files_by_folder(_is_passed_over):
             prefix = entries[0].name[: entries[0].name.rfind("/") + 1]
-            if prefix + decisions.FILE_NAME in next(zip(*entries, strict=True)):
+            if prefix + decisions.FILE_NAME in map(itemgetter(0), entries):
                 libraries += (prefix,)
             if not prefix.startswith(libraries):
                 yield entries
@@ -105,10 +106,10 @@ def _is_passed_over(name: str) -> bool:
 
 
 def _stamp(entries: list[Entry]) -> bytes:
-    names, sizes, times, problems, _ = zip(*sorted(entries), strict=True)
-    return blake2b(
-        os.fsencode("\0".join(names + problems)) + array("q", sizes + times).tobytes(), digest_size=12
-    ).digest()
+    """If the disk lists them in another order, that only costs a closer look."""
+    names, sizes, times, problems, _ = zip(*entries, strict=True)
+    texts, numbers = os.fsencode("\0".join(names + problems)), array("q", sizes + times).tobytes()
+    return blake2b(texts + numbers, digest_size=12).digest()
 
 
 def _compare_all(store: Store, folders: Sequence[tuple[Root, bytes, bytes | None, list[Entry]]]) -> None:

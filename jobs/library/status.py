@@ -24,7 +24,8 @@ def count_photos(store: Store) -> Counts:
     catalogue = store.catalogue
     if counts := catalogue.setting("counts"):
         return Counts(*counts)
-    here = "SELECT count(photo), count(DISTINCT picture), count(error) FROM places_here LEFT JOIN photos ON photos.id = photo"
+    here = """SELECT count(photo), count(DISTINCT picture), count(error)
+        FROM places_here LEFT JOIN photos ON photos.id = photo"""
     photos, pictures, errors = catalogue.rows(here)[0]
     absent = catalogue.value(
         """SELECT count(DISTINCT photo) FROM files CROSS JOIN places ON file = files.id
@@ -72,8 +73,8 @@ def status_lines(status: dict[str, Any], library: Location) -> Iterator[str]:
             else "Its last update did not finish. Run `facereduce library update`."
         )
     yield (
-        f"{library} has {of(status['photos'], 'photo')}, of which {of(status['copies'], 'is a copy', 'are copies')}, and "
-        f"{of(status['people'], 'person', 'people')}, with {of(status['confirmed'], 'confirmed face')}."
+        f"{library} has {of(status['photos'], 'photo')}, of which {of(status['copies'], 'is a copy', 'are copies')}, "
+        f"and {of(status['people'], 'person', 'people')}, with {of(status['confirmed'], 'confirmed face')}."
     )
     yield from (
         f"{root} is empty or cannot be reached. Its photos keep their names for when it is back."
@@ -84,8 +85,8 @@ def status_lines(status: dict[str, Any], library: Location) -> Iterator[str]:
         yield f"{of(status['errors'], 'file')} could not be read. `facereduce cat` gives each a row with its `error`."
     if status["suggested"] or status["groups"]:
         yield (
-            f"Waiting for review: {of(status['suggested'], 'suggested name')}, and {of(status['groups'], 'group')} with "
-            "no name. `facereduce library people` lists them."
+            f"Waiting for review: {of(status['suggested'], 'suggested name')}, and {of(status['groups'], 'group')} "
+            "with no name. `facereduce library people` lists them."
         )
 
 

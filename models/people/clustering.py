@@ -22,10 +22,7 @@ def cluster(vectors: np.ndarray, photo: np.ndarray, threshold: float, new: np.nd
 
     If only some rows are `new`, the others are known to lie apart.
     """
-    none = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32)
-    first, second, cosine = map(np.concatenate, zip(none, *close_pairs(vectors, threshold, new), strict=True))
-    apart = photo[first] != photo[second]  # two faces in one photo are two people
-    order = np.flatnonzero(apart)[np.argsort(-cosine[apart], kind="stable")]
+    first, second = _pairs_closest_first(vectors, photo, threshold, new)
     parent, size = list(range(len(vectors))), [1] * len(vectors)
 
     def root(face: int) -> int:
@@ -34,8 +31,8 @@ def cluster(vectors: np.ndarray, photo: np.ndarray, threshold: float, new: np.nd
             face = parent[face]
         return face
 
-    for start in range(0, len(order), ROWS_AT_ONCE):
-        pairs = order[start : start + ROWS_AT_ONCE]
+    for start in range(0, len(first), ROWS_AT_ONCE):
+        pairs = slice(start, start + ROWS_AT_ONCE)
         for one, other in zip(map(root, first[pairs].tolist()), map(root, second[pairs].tolist()), strict=True):
             if one != other:
                 # A root holds its group's mean, and the product of two means is the mean cosine between them.
@@ -44,6 +41,19 @@ def cluster(vectors: np.ndarray, photo: np.ndarray, threshold: float, new: np.nd
                     vectors[one] = (mine * size[one] + theirs * size[other]) / (size[one] + size[other])
                     parent[other], size[one] = one, size[one] + size[other]
     return np.array([root(face) for face in range(len(vectors))], np.int64)
+
+
+def _pairs_closest_first(
+    vectors: np.ndarray, photo: np.ndarray, threshold: float, new: np.ndarray | None
+) -> np.ndarray:
+    """[2, pairs]. There may be ten for each face, so they grow in place, and each is sorted as one string of bytes."""
+    packed = bytearray()
+    for first, second, cosine in close_pairs(vectors, threshold, new):
+        distances = (2 - cosine).view(np.int32)  # the bits of positive floats are in their order
+        apart = photo[first] != photo[second]  # two faces in one photo are two people
+        packed += np.column_stack([distances, first, second])[apart].astype(">i4").tobytes()
+    np.frombuffer(packed, "V12").sort()
+    return np.frombuffer(packed, ">i4").reshape(-1, 3).T[1:]
 
 
 def close_pairs(

@@ -92,7 +92,7 @@ def test_forget_leaves_no_byte_in_the_library_or_its_exports(lib, capsys):
     with Store.open(lib.location) as store:
         vectors = store.catalogue.vectors_of(
             store.catalogue.column(
-                "SELECT id FROM faces WHERE person IS NOT NULL AND photo IN (SELECT photo FROM places WHERE key LIKE 'a%')"
+                "SELECT faces.id FROM faces JOIN places USING (photo) WHERE person AND key LIKE 'a%'"
             )
         )
         secrets = [vector.tobytes()[:24] for vector in vectors] + [

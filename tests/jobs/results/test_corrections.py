@@ -68,7 +68,7 @@ CLEAN = 'image_id,x,y,name\né/a.jpg,10.5,20,"Lee, Zoë"\n=b.jpg,1,2,\n'
 def test_as_spreadsheets_save_it(tmp_path, saved):
     write(tmp_path / "corrections.csv", saved)
     expected = [Correction("é/a.jpg", 10.5, 20, "Lee, Zoë"), Correction("=b.jpg", 1, 2, None)]
-    assert Corrections(Location.parse(tmp_path)).lines == expected
+    assert Corrections([Location.parse(tmp_path)]).lines == expected
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_as_spreadsheets_save_it(tmp_path, saved):
 def test_what_cannot_be_read_for_sure_is_refused(tmp_path, saved, cause):
     write(tmp_path / "corrections.csv", saved)
     with pytest.raises(FacereduceError, match=f"corrections.csv.*{cause}"):
-        Corrections(Location.parse(tmp_path))
+        Corrections([Location.parse(tmp_path)])
 
 
 def test_the_finder_gives_the_jobs_own_results_for_any_form_of_image(event):
