@@ -197,7 +197,8 @@ class Story:
 
 
 def check(folder, seed):
-    story, told = Story(Path(folder), seed), []
+    with redirect_stderr(io.StringIO()):
+        story, told = Story(Path(folder), seed), []
     steps = [story.add_photo, story.change_photo, story.update, story.undo] * 2 + [story.decide_on_face] * 6
     steps += [story.move_root, story.unmount, story.lose_catalogue, story.rename, story.forget]
     for step in story.random.choices(steps, k=STEPS):

@@ -16,5 +16,5 @@ class Options:
     wait_seconds: float = 900  # for a cluster to offer a worker
     stall_seconds: float = 60  # of silence before an attempt is given up
     record_seconds: float | None = None  # that one call of the map may take; by default, ten stalls
-    sums_up: bool = True  # print a summary at the end
+    print_summary: bool = True  # print a summary at the end
     quiet: bool = False  # no progress and no summary

@@ -76,7 +76,7 @@ def run(
                 failure = finish(phases, map_side, commits, given[:MOST_INPUTS_SHOWN])
                 write_record(ledger.workspace.input_record, {"files": input_ids})
                 result = Result(shown)
-                if settings.sums_up and not settings.quiet:
+                if settings.print_summary and not settings.quiet:
                     print(summary(result, phases.fresh_records, time.monotonic() - began), file=sys.stderr)
                 if failure:
                     raise BadInput(failure)

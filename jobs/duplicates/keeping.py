@@ -28,6 +28,10 @@ MASTERS_SHARE = 0.5  # of the kept file's pixels. A smaller lossless file is an 
 ORIGINALS_SHARE = 0.9  # of the most pixels in its group. A smaller HEIC is itself an export.
 
 
+def is_in_a_bin(path: str) -> bool:
+    return any(map(_BIN.fullmatch, path.split("/"))) or bool(_TAKEOUT_BIN.search(path))
+
+
 class Merits(NamedTuple):
     """In order of weight. More is better."""
 
@@ -133,7 +137,7 @@ def _merits(row: Row, extras: int, most_pixels: int) -> Merits:
     is_local = os.path.isabs(source)
     real = os.path.realpath(source) if is_local else source
     return Merits(
-        outside_a_bin=not (any(map(_BIN.fullmatch, f"{real}/{path}".split("/"))) or _TAKEOUT_BIN.search(path)),
+        outside_a_bin=not is_in_a_bin(f"{real}/{path}"),
         not_a_link=not (is_local and os.path.islink(source)),
         not_through_a_link=real == source,
         raw=bool(RAW_SUFFIX.fullmatch(suffix)),

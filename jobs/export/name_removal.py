@@ -19,8 +19,13 @@ _CATEGORY = re.compile(r"<Category[^>]*>([^<]*)</Category>")  # ACDSee's and dig
 def remove_names(packet: Xmp, is_gone: Callable[[str], bool]) -> None:
     """Their regions and keywords go. A caption stays, and so does a keyword such as `Places|Jordan|Petra`."""
 
+    # A name such as AC/DC is written in other ways, in lists whose levels a slash or a bar parts.
+    held = [region.name for region in regions_in(packet)] + xmp.texts(packet.root, "dc:subject")
+    spellings = {each for name in filter(is_gone, held) for each in (name, *(name.replace(c, " ") for c in "|/"))}
+    endings = tuple(separator + spelling for spelling in spellings for separator in "|/")
+
     def is_theirs(keyword: str) -> bool:
-        return any(map(is_gone, [keyword, last_level(keyword)]))
+        return any(map(is_gone, [keyword, last_level(keyword)])) or keyword.endswith(endings)
 
     for region in [each for each in regions_in(packet) if _are_all_gone(each, is_gone)]:
         remove_region(region)

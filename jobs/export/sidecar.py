@@ -34,9 +34,10 @@ class SidecarEditor:
         """Raises `NotXmp`."""
         self.xmp, self._is_new = Xmp(held), not held.strip()
 
-    def add_faces(self, faces: Sequence[tuple[str, Area]], photo: Photo, stored_size: tuple[int, int]) -> None:
-        """In place of those of an earlier export. A face that its owner has named keeps that name."""
+    def add_faces(self, faces: Sequence[tuple[str, Area]], photo: Photo, stored_size: tuple[int, int]) -> int:
+        """In place of an earlier export's. A face that its owner named otherwise keeps that name, and is counted."""
         self.take_back()
+        named_otherwise = 0
         tags = photo.read_tags()
         self._start_from(inside := Xmp.or_empty(tags.xmp), tags.keywords(), photo)
         regions, embedded = (list(regions_in(each, photo.orientation, stored_size)) for each in (self.xmp, inside))
@@ -45,6 +46,7 @@ class SidecarEditor:
             here = _on_face(regions, area)
             given = {each.name for each in here} - {""} or {each.name for each in _on_face(embedded, area)} - {""}
             if given and whole_name(name) not in map(whole_name, given):
+                named_otherwise += 1
                 continue
             name = next((each for each in given if whole_name(each) == whole_name(name)), name)  # as they spell it
             for region in (each for each in here if each.may_be_a_face and not each.name):
@@ -56,6 +58,7 @@ class SidecarEditor:
         self._add_dimensions(stored_size)
         if (notes := xmp.field(self.xmp.root, _NOTES)) is not None:
             notes.getparent().append(notes)  # last, so that a second export gives the same bytes
+        return named_otherwise
 
     def take_back(self, is_still_true: Callable[[str], bool] = lambda name: False) -> None:
         notes = xmp.texts(self.xmp.root, _NOTES)

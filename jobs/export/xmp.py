@@ -46,7 +46,10 @@ class ExportXmp(ExportsNamedFaces):
 
         def change(held: bytes | None) -> bytes:
             sidecar = _opened(held or _beside_original(row))
-            sidecar.add_faces(faces, opened, upright[::-1] if opened.orientation in SWAPS_SIDES else upright)
+            if left := sidecar.add_faces(
+                faces, opened, upright[::-1] if opened.orientation in SWAPS_SIDES else upright
+            ):
+                self.increment("faces_that_keep_the_name_in_their_tags", left)
             remove_names(sidecar.xmp, self._is_forgotten)  # whom the photo's own tags may name
             return bytes(sidecar.xmp)
 

@@ -17,7 +17,8 @@ from facereduce.jobs.faces.learnt import LearntNames
 from facereduce.jobs.results.corrections import Corrections, ListPhotos
 from facereduce.jobs.results.face_rows import FaceJob, FlatFaces, count_faces
 from facereduce.jobs.results.forgotten import Forgotten
-from facereduce.jobs.results.names import mentions, one_spelling_each
+from facereduce.jobs.results.names import mentions, one_spelling_each, whole_name
+from facereduce.jobs.results.spots import Spot
 from facereduce.jobs.store.as_gallery import LibraryPeople
 from facereduce.models.people.gallery import Gallery
 from facereduce.models.pipeline.catalogue import Models, Path, how_to_name
@@ -27,6 +28,15 @@ MOST_PRINTED, MOST_RECORDED = 10, 200  # of a gallery's warnings
 GALLERY_WARNINGS = "cache/gallery.txt"  # in an output's `_facereduce`
 Galleries = Path | Sequence[Path]  # each is a folder, `LIB` or `LIB:Name`
 Portrait = tuple[str, str, np.ndarray]  # a person, a file and its embedding
+
+
+def paths_in(paths: Galleries | None) -> list[Any]:
+    """One, several or none."""
+    return [paths] if paths and isinstance(paths, str | os.PathLike | Location) else list(paths or ())  # type: ignore[arg-type]
+
+
+def open_gallery(path: Path) -> LibraryPeople | GalleryFolder:
+    return LibraryPeople.at(str(path)) or GalleryFolder(Location.parse(path))
 
 
 class Naming:
@@ -41,24 +51,24 @@ class Naming:
         self.false_name_rate, self.threshold = false_name_rate, threshold
         self.gallery: Gallery | None = None
         self.learnt: LearntNames | None = None
-        given = [galleries] if galleries and isinstance(galleries, str | os.PathLike | Location) else galleries or []
-        sources = [LibraryPeople.at(str(each)) or GalleryFolder(Location.parse(each)) for each in dict.fromkeys(given)]  # type: ignore[arg-type]
+        sources = [open_gallery(each) for each in dict.fromkeys(paths_in(galleries))]
         self._folders = [each for each in sources if isinstance(each, GalleryFolder)]
         self._libraries = [each for each in sources if isinstance(each, LibraryPeople)]
-        self.folder = next(
-            iter([each.location for each in self._folders] + [each.location for each in self._libraries]), None
-        )  # the one to speak of
-        people = [name for each in self._folders for name in each.people] + [
-            name for each in self._libraries for name in each.names
-        ]
+        # Messages and records name one. A folder is preferred, since it may hold corrections.
+        self.folder = (self._folders or sources)[0].location if sources else None
+        people = [name for each in sources for name in each.people]
         self._spelt = one_spelling_each(people)
         self.people = set(self._spelt.values())
-        decided: dict[Any, str | None] = {}
-        for spot, name in (pair for each in self._libraries for pair in each.decided.items()):
-            decided[spot] = decided.get(spot) or (name and self._spelt[name])
-        self.corrections = Corrections([each.location for each in self._folders], self.people, decided)
+        self.corrections = Corrections([each.location for each in self._folders], self.people, self._decided())
         digests = [each.digest for each in self._folders] + [each.digest() for each in self._libraries]
         self.sha256 = hashlib.sha256(b"".join(digests)).hexdigest()
+
+    def _decided(self) -> dict[Spot, str | None]:
+        """The libraries' verdicts. A face that is confirmed as someone outside the gallery gets no name."""
+        spelt = {whole_name(name): name for name in self.people}
+        rejected = (spot for each in self._libraries for spot, name in each.rejected if whole_name(name or "") in spelt)
+        confirmed = {spot: spelt.get(whole_name(name or "")) for each in self._libraries for spot, name in each.decided}
+        return dict.fromkeys(rejected) | confirmed
 
     def enrolled(
         self,
@@ -74,10 +84,11 @@ class Naming:
         portraits, left_out = self._embed_folders(embedder, workers, state, forgotten)
         looks, person_of_look = self._looks_in_libraries(embedder.models)
         if not portraits and not looks:
-            raise FacereduceError("\n".join([f"the gallery {self.folder} has no usable photo.", *left_out[:10]]))
+            whose = f" of {min(self.people)}" if len(self.people) == 1 else ""
+            raise FacereduceError("\n".join([f"the gallery {self.folder} has no usable photo{whose}.", *left_out[:10]]))
         people, files, embeddings = zip(*portraits, *looks, strict=True)
         naming, vectors, measured = copy(self), np.stack(embeddings), embedder.models.thresholds
-        naming._folders = naming._libraries = []  # type: ignore[assignment]  # which the workers do not need
+        naming._folders, naming._libraries = [], []  # which the workers do not need
         naming.gallery = gallery = Gallery.build(people, files, vectors, measured, self.false_name_rate, self.threshold)
         gallery.names = [person_of_look.get(name, name) for name in gallery.names]
         gallery.warnings += left_out

@@ -73,6 +73,7 @@ class _Plan:
             output = self._stored.get(location)
             if kind := edit_for(output.job, output.about) if output else InFaceRows:
                 (note := self._notes.setdefault(location, Forgotten())).add(who.names, () if kind is InIndex else spots)
+                note.is_also_gone = who.has_name
                 self._edits[location] = kind(note, who.names)
 
     def findings(self) -> Iterator[Finding]:

@@ -89,7 +89,8 @@ def in_crops(
     if not (theirs or marker or is_export):
         return
     files = [InputFile(folder, *entry) for entry in folder.files(Photos().skips) if not entry.problem]
-    files = [file for file in files if not f"{file.location}/".startswith(f"{who.location}/")]  # needed to run it again
+    if who.location:  # those are needed to run it again
+        files = [file for file in files if not f"{file.location}/".startswith(f"{who.location}/")]
     checks = {file: (file.size, zlib.crc32(file.read())) for file in files if file.size in sizes and not file.linked}
     doomed = [file for file in files if checks.get(file) in theirs]
     unknown = [file for file in files if checks.get(file) not in known] if marker or is_export else []

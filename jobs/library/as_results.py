@@ -24,8 +24,7 @@ def written_rows(store: Store, with_embeddings: bool) -> Location:
 
 def about_rows(store: Store) -> dict[str, object]:
     settings, roots = store.settings, [str(root.location) for root in roots_in(store.decisions).values()]
-    damage = store.catalogue.column("SELECT damage FROM files WHERE damage IS NOT NULL AND is_here")
-    origin = {"inputs": roots, "damage": damage, "runs": [], "files_skipped": 0, "copies_skipped": 0}
+    origin = {"inputs": roots, "damage": store.catalogue.damage(), "runs": [], "files_skipped": 0, "copies_skipped": 0}
     return settings.models | {
         "turned": settings.turned,
         "dated": True,

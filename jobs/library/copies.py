@@ -12,7 +12,7 @@ from facereduce.jobs.duplicates.sign import SignPhotos
 from facereduce.jobs.library.listing import files_where, is_readable
 from facereduce.jobs.library.running import run_despite_bad_input
 from facereduce.jobs.results.fetch import possible_keys
-from facereduce.jobs.store.database import LISTED, listed
+from facereduce.jobs.store.database import JSON_LIST, json_list
 from facereduce.jobs.store.store import SCANS, Store
 from facereduce.models.people.clustering import close_pairs
 from facereduce.models.people.packing import unpack
@@ -46,34 +46,34 @@ def mark_copies(store: Store, engine: dict[str, Any]) -> None:
         store.place_on_new(photo for digests in same for photo in _join(store, digests))
         # One whose look-alike is on an unmounted disk is compared again in a later update.
         waiting = {photo for pair in pairs if unreachable.intersection(pair) for photo in pair}
-        catalogue.run(f"UPDATE photos SET is_compared = 1 WHERE id IN {LISTED}", listed(set(new) - waiting))
+        catalogue.run(f"UPDATE photos SET is_compared = 1 WHERE id IN {JSON_LIST}", json_list(set(new) - waiting))
 
 
 def _candidates(store: Store, new: list[int]) -> Iterator[tuple[int, int]]:
     """Pairs of photos in which one face lies at one place."""
     with store.catalogue.transaction(writes=False):
         largest = store.catalogue.column(
-            f"SELECT min(id) FROM faces WHERE photo IN {LISTED} AND id >= 0 GROUP BY photo", listed(new)
+            f"SELECT min(id) FROM faces WHERE photo IN {JSON_LIST} AND id >= 0 GROUP BY photo", json_list(new)
         )
         for faces, others, _ in close_pairs(store.catalogue.all_vectors(), SAME_FACE, np.array(largest), unpack):
             pairs = (faces.astype(np.int64) << 32 | others)[faces != others]
-            yield from store.catalogue.rows(_LIE_ALIKE, listed(pairs.tolist()))
+            yield from store.catalogue.rows(_LIE_ALIKE, json_list(pairs.tolist()))
 
 
 def _files_with(store: Store, pairs: set[tuple[int, int]]) -> tuple[list[InputFile], set[int]]:
     """A file for each photo that is there with its look-alike, and the photos that may yet come back."""
-    photos = listed({photo for pair in pairs for photo in pair})
+    photos = json_list({photo for pair in pairs for photo in pair})
     places = {
         photo: (file, key)
         for photo, file, key in store.catalogue.rows(
-            f"SELECT photo, file, key FROM places_here WHERE photo IN {LISTED}", photos
+            f"SELECT photo, file, key FROM places_here WHERE photo IN {JSON_LIST}", photos
         )
     }
     keys: dict[int, set[str]] = defaultdict(set)
     for photo in {photo for pair in pairs if places.keys() >= set(pair) for photo in pair}:
         keys[places[photo][0]] |= possible_keys(places[photo][1])
-    files = files_where(store, f"files.id IN {LISTED}", listed(keys))
-    placed = store.catalogue.column(f"SELECT photo FROM places WHERE photo IN {LISTED}", photos)
+    files = files_where(store, f"files.id IN {JSON_LIST}", json_list(keys))
+    placed = store.catalogue.column(f"SELECT photo FROM places WHERE photo IN {JSON_LIST}", photos)
     return [file._replace(wanted=frozenset(keys[id])) for id, file in files.items() if is_readable(file)], set(
         placed
     ) - places.keys()
@@ -90,7 +90,9 @@ def _same_pictures(store: Store, files: list[InputFile], engine: dict[str, Any])
 
 def _join(store: Store, digests: list[str]) -> list[int]:
     """Gives the photos whose picture is another now."""
-    pictures = store.catalogue.column(f"SELECT picture FROM photos WHERE digest IN {LISTED}", listed(digests))
-    query = f"UPDATE photos SET picture = ?1 WHERE picture != ?1 AND picture IN {LISTED} RETURNING id"
-    store.catalogue.recount_photos(photos := store.catalogue.column(query, min(pictures, default=0), listed(pictures)))
+    pictures = store.catalogue.column(f"SELECT picture FROM photos WHERE digest IN {JSON_LIST}", json_list(digests))
+    query = f"UPDATE photos SET picture = ?1 WHERE picture != ?1 AND picture IN {JSON_LIST} RETURNING id"
+    store.catalogue.recount_photos(
+        photos := store.catalogue.column(query, min(pictures, default=0), json_list(pictures))
+    )
     return photos

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from facereduce import FacereduceError
+from facereduce.jobs.duplicates.keeping import is_in_a_bin
 from facereduce.jobs.results.names import fold
 from facereduce.jobs.results.spots import Spot, Spots
-from facereduce.jobs.store.database import LISTED, listed
-from facereduce.jobs.store.decisions import Face, Kind
+from facereduce.jobs.store.database import JSON_LIST, json_list
 from facereduce.jobs.store.rows import Place, places_where
 from facereduce.jobs.store.store import Store
+from facereduce.jobs.store.verdicts import Face, Kind
 from facereduce.models.images.orientation import contents_of
 from facereduce.models.pipeline.catalogue import Path
 from facereduce.toolkit import Location, is_photo, photo_digest, printable
@@ -64,8 +65,15 @@ def photos_with(store: Store, owners: Sequence[int], date: str | None, folder: s
 
 
 def _rank_among_copies(place: Place) -> tuple[Any, ...]:
-    """Bins, backups and names such as `a copy.jpg` make a path longer."""
-    return -(place.width or 0), not place.taken, not place.is_loose, len(place.path), place.path
+    """Without reading them, as `dedup-images` does. Backups and names such as `a copy.jpg` make a path longer."""
+    return (
+        is_in_a_bin(place.path),
+        -(place.width or 0),
+        not place.taken,
+        not place.is_loose,
+        len(place.path),
+        place.path,
+    )
 
 
 def faces_meant(
@@ -84,7 +92,7 @@ def faces_meant(
 def faces_where(store: Store, condition: str, *parameters: object) -> list[Face]:
     query = "SELECT photo, digest, width, height, x1, y1, x2, y2 FROM faces JOIN photos ON photos.id = photo"
     rows = store.catalogue.rows(f"{query} WHERE {condition}", *parameters)
-    places = places_where(store, f"photo IN {LISTED} ORDER BY is_here", listed({row[0] for row in rows}))
+    places = places_where(store, f"photo IN {JSON_LIST} ORDER BY is_here", json_list({row[0] for row in rows}))
     paths = {place.photo: place.path for some in places for place in some}
     return [Face(digest, paths.get(photo, ""), *rest) for photo, digest, *rest in rows]
 
@@ -93,9 +101,11 @@ def _place_of(store: Store, photo: str) -> Place:
     """By its content if it is a file, and else by its id or by its path, which may lead into an archive."""
     location = Location.parse(photo)
     if location.stat() and is_photo(location.name, location.read(64)):
-        digests = listed(map(photo_digest, contents_of(location.read())))
+        digests = json_list(map(photo_digest, contents_of(location.read())))
         found = [
-            place for some in places_where(store, f"digest IN {LISTED} ORDER BY NOT is_here", digests) for place in some
+            place
+            for some in places_where(store, f"digest IN {JSON_LIST} ORDER BY NOT is_here", digests)
+            for place in some
         ]
         if not found:
             raise FacereduceError(
@@ -103,8 +113,8 @@ def _place_of(store: Store, photo: str) -> Place:
             )
         return next((place for place in found if place.path == str(location)), found[0])
     parts = str(location).split("/")
-    keys = listed(["/".join(parts[start:]) for start in range(len(parts))] + [id := printable(photo)])
-    condition = f"""places.id IN (SELECT id FROM places WHERE key IN {LISTED}
+    keys = json_list(["/".join(parts[start:]) for start in range(len(parts))] + [id := printable(photo)])
+    condition = f"""places.id IN (SELECT id FROM places WHERE key IN {JSON_LIST}
         UNION SELECT id FROM places WHERE image_id = ? AND image_id != key)"""
     for places in places_where(store, f"{condition} ORDER BY NOT is_here", keys, id):
         for place in (each for each in places if each.path == str(location) or each.image_id == id):

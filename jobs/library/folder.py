@@ -4,8 +4,7 @@ import os
 import re
 
 from facereduce import FacereduceError
-from facereduce.jobs.store import catalogue, decisions
-from facereduce.jobs.store.store import is_library
+from facereduce.jobs.store.store import is_library, refuse_lost_decisions
 from facereduce.toolkit import Location
 
 _OVER_A_NETWORK = re.compile(
@@ -22,8 +21,7 @@ def refuse_unsafe_place(location: Location) -> None:
 
 
 def make_folder(location: Location) -> None:
-    if (location / catalogue.FILE_NAME).stat() and not is_library(location):
-        raise FacereduceError(f"{location} has lost its {decisions.FILE_NAME}. Restore it, or delete the folder.")
+    refuse_lost_decisions(location)
     if not is_library(location) and (location.stat() or not location.seems_unmounted()):
         raise FacereduceError(f"{location} holds other files. A library needs a folder of its own, before the PHOTOS.")
     location.make_folder(private=True)

@@ -5,17 +5,22 @@ import numpy as np
 from facereduce.jobs.forget.command import remove
 from facereduce.jobs.forget.person import Person
 from facereduce.jobs.library.finding import faces_where
-from facereduce.jobs.library.status import of
+from facereduce.jobs.library.wording import plural
+from facereduce.jobs.results.names import one_spelling_each, tidy_name
 from facereduce.jobs.results.spots import Spot
-from facereduce.jobs.store.database import LISTED, listed
-from facereduce.jobs.store.decisions import Face, Kind
-from facereduce.jobs.store.roots import exists, exports_in
+from facereduce.jobs.store import actions
+from facereduce.jobs.store.database import JSON_LIST, json_list
+from facereduce.jobs.store.decisions import Decisions
+from facereduce.jobs.store.portraits import Portraits
+from facereduce.jobs.store.roots import drop_export, exists, exports_in
 from facereduce.jobs.store.rows import places_where
-from facereduce.jobs.store.store import Store
+from facereduce.jobs.store.store import Store, is_library
 from facereduce.jobs.store.suggestions import confirmed_vectors
 from facereduce.jobs.store.updating import is_being_updated
+from facereduce.jobs.store.verdicts import Face, Kind
 from facereduce.models.pipeline.catalogue import Models
 
+SCRUB_SECONDS = 5
 # A face that they would name, if another of theirs were not in its photo, goes too.
 _THEIRS = """faces.id IN (SELECT id FROM faces WHERE owner = ?1
     UNION SELECT id FROM claims JOIN faces ON id = face WHERE claims.person = ?1 AND faces.person IS NULL)"""
@@ -24,10 +29,15 @@ _THEIRS = """faces.id IN (SELECT id FROM faces WHERE owner = ?1
 class _KnownPerson(Person):
     """The library says which faces are theirs, so there are no photos of them to embed."""
 
-    def __init__(self, names: list[str], spots: set[Spot], vectors: np.ndarray, model: str) -> None:
+    def __init__(self, store: Store, names: list[str], faces: list[Face], vectors: np.ndarray) -> None:
         super().__init__(names[0])
-        self.names, self.known = set(names), spots
-        self._vectors, self._model = vectors, model
+        self.names, self.known = set(names), _spots_of(store, faces)
+        self._vectors, self._model = vectors, store.settings.model
+        self._forgotten_before = store.decisions.forgotten_names()
+
+    def has_name(self, name: str | None) -> bool:
+        """An export that was away during an earlier `forget` may hold any of the names that went then."""
+        return super().has_name(name) or self._forgotten_before.has_name(name or "")
 
     def own_vectors(self, models: Models) -> np.ndarray:
         is_same_model = models.embedder and models.embedder.file.sha256 == self._model
@@ -37,58 +47,63 @@ class _KnownPerson(Person):
 def forget(store: Store, name: str, yes: bool) -> None:
     """It can be run again, for an export that could not be reached."""
     decisions = store.decisions
-    is_again = not decisions.find(name) and decisions.forgotten_names().has_name(name)
-    person = None if is_again else decisions.person(name)
-    if person:
-        names = decisions.column(
-            f"SELECT name FROM people WHERE id IN {LISTED} ORDER BY became", listed(decisions.with_former(person))
-        )
-        faces, vectors = (
-            _faces_of(store, person),
-            confirmed_vectors(store.catalogue, decisions, person, decisions.successors()),
-        )
-    else:
-        names, faces, vectors = (
-            [name],
-            [each.face for each in decisions.verdicts("kind = ?", Kind.FORGOTTEN)],
-            np.empty(0),
-        )
-    exports = exports_in(decisions)
-    in_library = f"{store.folder}: their name, their gallery photos, and the embeddings of {of(len(faces), 'face')}"
-    left = [
-        f"{each}, which is not there. If it is on an unmounted disk, mount that and run this again"
-        for each in exports
-        if not exists(each)
-    ]
-    left += ["the gallery's folder, albums, and tags in the sidecars of folders that were not exported to"]
-    if (
-        store.catalogue.setting("is_unfinished")
-        or not store.catalogue.setting("counts")
-        or is_being_updated(store.folder)
-    ):
-        left += ["the photos that an update has yet to name, in which they will be a stranger"]
-    who = _KnownPerson(names, _spots_of(store, faces), vectors, store.settings.model)
-    # The exports come first, since a kill must not lose the former names. But none can hold up the library's part.
-    try:
-        remove(who, list(filter(exists, exports)), yes, [in_library] * bool(person), left)
-    finally:
-        if yes and person:
-            decisions.forget(person, faces)
-            store.catch_up()
-            store.scrub()
+    if decisions.forgotten_names().has_name(name := tidy_name(name)):
+        faces = [verdict.face for verdict in decisions.verdicts("kind = ?", Kind.FORGOTTEN)]
+        _remove_from_exports(store, _KnownPerson(store, [name], faces, np.empty(0)), yes, [])
+        return
+    person = decisions.find(name) or decisions.find(name, "is_dropped") or decisions.person(name)
+    people, names = _rows_and_names(decisions, person)
+    faces, vectors = _faces_of(store, person), confirmed_vectors(store.catalogue, Portraits(decisions), person)
+    who = _KnownPerson(store, names, faces, vectors)
+    if yes:
+        actions.forget(decisions, people, names, faces)
+        store.catch_up()
+        if not store.scrub(SCRUB_SECONDS):
+            print("Another command is using the library. Once it ends, run this again to erase the last traces.")
+    in_library = f"{store.folder}: their name, their gallery photos, and the embeddings of {plural(len(faces), 'face')}"
+    _remove_from_exports(store, who, yes, [in_library])
+
+
+def _rows_and_names(decisions: Decisions, person: int) -> tuple[list[int], list[str]]:
+    """A former name that is now somebody else's is not theirs."""
+    rows = decisions.rows(
+        f"""WITH own AS (SELECT id, name, whole_name, became FROM people WHERE id IN {JSON_LIST})
+        SELECT id, name FROM (SELECT * FROM own UNION SELECT id, name, whole_name, 0 FROM people
+            WHERE is_dropped AND whole_name IN (SELECT whole_name FROM own)) ORDER BY became""",
+        json_list(decisions.with_former(person)),
+    )
+    names = [name for _, name in rows if decisions.find(name) in (None, person)]
+    return [id for id, _ in rows], list(one_spelling_each(names).values())
+
+
+def _remove_from_exports(store: Store, who: Person, yes: bool, also_removed: list[str]) -> None:
+    exports, left = [], []
+    for export in exports_in(store.decisions):
+        if is_library(export):
+            left.append(f"{export}, a library that took people from this one. Run `library forget` on it too")
+        elif exists(export):
+            exports.append(export)
+        else:
+            left.append(f"{export}, which is not there. If it was moved or unmounted, bring it back and run this again")
+    left.append("the gallery's folder, albums, and tags in the sidecars of folders that were not exported to")
+    if store.catalogue.is_unfinished() or is_being_updated(store.folder):
+        left.append("the photos that an update has yet to name, in which they will be a stranger")
+    remove(who, exports, yes, also_removed, left)
+    for deleted in (export for export in exports if not exists(export)):
+        drop_export(store.decisions, deleted)
 
 
 def _faces_of(store: Store, person: int) -> list[Face]:
     """With those that were last confirmed as theirs in photos that the catalogue does not know."""
     decisions, ids = store.decisions, store.decisions.with_former(person)
-    digests = decisions.column(f"SELECT DISTINCT digest FROM verdicts WHERE person IN {LISTED}", listed(ids))
-    known = store.catalogue.column(f"SELECT digest FROM photos WHERE digest IN {LISTED}", listed(digests))
+    digests = decisions.digests_said_of(ids)
+    known = store.catalogue.column(f"SELECT digest FROM photos WHERE digest IN {JSON_LIST}", json_list(digests))
     last = {(each.face.digest, *each.face.box): each for each in decisions.verdicts_on(set(digests) - set(known))}
     unknown = [each.face for each in last.values() if each.kind is Kind.IS and each.person in ids]
     return faces_where(store, _THEIRS, person) + unknown
 
 
 def _spots_of(store: Store, faces: list[Face]) -> set[Spot]:
-    places = places_where(store, f"digest IN {LISTED}", listed(face.digest for face in faces))
+    places = places_where(store, f"digest IN {JSON_LIST}", json_list(face.digest for face in faces))
     ids = {place.digest: place.image_id for some in places for place in some}
     return {Spot.at_centre(ids.get(face.digest, ""), face.digest, face.box) for face in faces}

@@ -15,10 +15,11 @@ from facereduce.jobs.library.listing import is_readable
 from facereduce.jobs.library.tags import one_for_each_face
 from facereduce.jobs.results.face_rows import FlatFaces
 from facereduce.jobs.results.names import tidy_name
+from facereduce.jobs.store.carrying import bring_in, carry_over
 from facereduce.jobs.store.catalogue import Catalogue
-from facereduce.jobs.store.database import LISTED, listed
-from facereduce.jobs.store.decisions import Face
+from facereduce.jobs.store.database import JSON_LIST, json_list
 from facereduce.jobs.store.store import Store
+from facereduce.jobs.store.verdicts import TAG, Face
 from facereduce.models.images.regions import Area
 from facereduce.toolkit import InputFile, numbered
 
@@ -36,7 +37,7 @@ class _Arrival(NamedTuple):
 
 def take_in_faces(store: Store, batches: Iterable[pa.Table]) -> None:
     """Those of contents that the catalogue lacks, wherever they may lie."""
-    for rows in _evenly(batches):
+    for rows in _in_even_batches(batches):
         with store.catalogue.changing():
             store.place_on_new(_add_photos(store.catalogue, rows))
 
@@ -44,10 +45,10 @@ def take_in_faces(store: Store, batches: Iterable[pa.Table]) -> None:
 def take_in_files(store: Store, files: dict[int, InputFile], result: Result) -> None:
     """`result` is that of `ScanNewFiles` on these files."""
     catalogue, by_source = store.catalogue, {str(file.location): id for id, file in files.items()}
-    query = f"SELECT file, key, id, photo FROM places WHERE file IN {LISTED}"
-    former = {(file, key): (place, photo) for file, key, place, photo in catalogue.rows(query, listed(files))}
+    query = f"SELECT file, key, id, photo FROM places WHERE file IN {JSON_LIST}"
+    former = {(file, key): (place, photo) for file, key, place, photo in catalogue.rows(query, json_list(files))}
     failed, uses = set(), Counter[tuple[int, str]]()
-    for rows in _evenly(result.batches()):
+    for rows in _in_even_batches(result.batches()):
         with catalogue.changing():
             new, arrivals = _add_photos(catalogue, rows), []
             photos = _photos_by_digest(catalogue, rows)
@@ -79,7 +80,7 @@ def take_in_files(store: Store, files: dict[int, InputFile], result: Result) -> 
             catalogue.recount_photos(photos.values())
     with catalogue.changing():
         catalogue.recount_photos(photo for _, photo in former.values() if photo)
-        catalogue.run(f"DELETE FROM places WHERE id IN {LISTED}", listed(place for place, _ in former.values()))
+        catalogue.run(f"DELETE FROM places WHERE id IN {JSON_LIST}", json_list(place for place, _ in former.values()))
         for id, file in files.items():
             damage = "\n".join(each for each in result.damage if str(file.location) in each) or None
             state = None if id not in failed else "failed" if is_readable(file) else "unreadable"
@@ -87,7 +88,7 @@ def take_in_files(store: Store, files: dict[int, InputFile], result: Result) -> 
         catalogue.set("is_unfinished", True)
 
 
-def _evenly(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _in_even_batches(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
     waiting: list[pa.Table] = []
     for table in batches:
         waiting.append(table)
@@ -100,7 +101,9 @@ def _evenly(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 def _photos_by_digest(catalogue: Catalogue, rows: pa.Table) -> dict[str, int]:
     return dict(
-        catalogue.rows(f"SELECT digest, id FROM photos WHERE digest IN {LISTED}", listed(rows["digest"].to_pylist()))
+        catalogue.rows(
+            f"SELECT digest, id FROM photos WHERE digest IN {JSON_LIST}", json_list(rows["digest"].to_pylist())
+        )
     )
 
 
@@ -139,20 +142,20 @@ def _add_photos(catalogue: Catalogue, rows: pa.Table) -> list[int]:
 
 
 def _bring_decisions_to(store: Store, arrivals: list[_Arrival]) -> None:
-    """Those on the same pixels, and then the names in their tags."""
+    """The verdicts on other contents with the same pixels, and then the names in their tags."""
     decisions = store.decisions
-    if not decisions.has_verdicts():
+    if not decisions.value("SELECT 1 FROM verdicts LIMIT 1"):
         arrivals = [each for each in arrivals if each.tags]
-    photos = listed(photo for each in arrivals for photo in (each.photo, each.earlier) if photo)
+    photos = json_list(photo for each in arrivals for photo in (each.photo, each.earlier) if photo)
     facts = {
         id: rest
         for id, *rest in store.catalogue.rows(
-            f"SELECT id, digest, width, height FROM photos WHERE id IN {LISTED}", photos
+            f"SELECT id, digest, width, height FROM photos WHERE id IN {JSON_LIST}", photos
         )
     }
     boxes = defaultdict(list)
     for photo, *box in store.catalogue.rows(
-        f"SELECT photo, x1, y1, x2, y2 FROM faces WHERE photo IN {LISTED} AND score", photos
+        f"SELECT photo, x1, y1, x2, y2 FROM faces WHERE photo IN {JSON_LIST} AND score", photos
     ):
         boxes[photo].append(box)
 
@@ -163,7 +166,7 @@ def _bring_decisions_to(store: Store, arrivals: list[_Arrival]) -> None:
         for photo, earlier, path, tags in arrivals:
             faces = [face(photo, path, box) for box in boxes[photo]]
             before = [face(earlier, path, box) for box in boxes[earlier]] if earlier else []
-            decisions.carry_over(faces, before)
+            carry_over(decisions, faces, before)
             for name, area in one_for_each_face([(tidy_name(name), Area(*area)) for name, area in tags]):
                 if name:
-                    decisions.bring_in(face(photo, path, area.box_in(tuple(facts[photo][1:]))), name)
+                    bring_in(decisions, face(photo, path, area.box_in(tuple(facts[photo][1:]))), name, TAG)

@@ -10,13 +10,15 @@ from typing import Any, Literal
 
 from facereduce import FacereduceError
 from facereduce.jobs.library import finding
-from facereduce.jobs.library.status import changes_in_words, status_lines, status_of
+from facereduce.jobs.library.status import status_of
+from facereduce.jobs.library.wording import changes_in_words, status_lines, undone_in_words
 from facereduce.jobs.results.names import tidy_name
-from facereduce.jobs.store.decisions import Kind
+from facereduce.jobs.store import actions
 from facereduce.jobs.store.rows import all_rows, face_rows
 from facereduce.jobs.store.store import Store
+from facereduce.jobs.store.verdicts import Kind
 from facereduce.models.pipeline.catalogue import Path
-from facereduce.toolkit import Location, rows_of
+from facereduce.toolkit import Location, Options, rows_of
 
 Row = dict[str, Any]
 Point = tuple[float, float]
@@ -39,6 +41,7 @@ class Library:
         own = {each.name: options.pop(each.name) for each in fields(Update) if each.name in options}
         own |= {name: _as_list(own.get(name)) for name in ("gallery", "scan", "drop")}
         own["photos"] = [path for each in (*photos, own.get("photos")) for path in _as_list(each)]
+        Options(**options)  # which refuses an unknown one
         before, after = Update(**own, engine=options).perform(self.location)
         changed = {name: count - before[name] for name, count in after.items() if isinstance(count, int)}
         if not options.get("quiet"):
@@ -74,7 +77,9 @@ class Library:
             places = finding.photos_with(
                 store, owners + ([] if group is None else [finding.owner_of(store, group)]), date, folder
             )
-            rows = list(rows_of(face_rows(store, places)))
+            rows = [
+                row | {"path": place.path} for row, place in zip(rows_of(face_rows(store, places)), places, strict=True)
+            ]
         if copy_to:
             from facereduce.jobs.library.album import copy_photos
 
@@ -90,11 +95,10 @@ class Library:
         """Confirms a group's faces, or one face, as this person. Gives how many faces that was."""
         name = _checked(name)
         with self._deciding() as store:
+            if store.decisions.forgotten_names().has_name(name):
+                print(f"{name} was forgotten, and earlier exports will still leave that name out.", file=sys.stderr)
             faces = finding.faces_meant(store, group, photo, at)
-            with store.decisions.transaction():
-                person = store.decisions.find_or_add(name)
-                with store.decisions.action("name", person) as action:
-                    store.decisions.give([face for face, _ in faces], Kind.IS, person, action)
+            actions.name(store.decisions, [face for face, _ in faces], name)
         return len(faces)
 
     def reject(self, photo: Path, at: Point) -> str:
@@ -103,31 +107,29 @@ class Library:
             [(face, person)] = finding.faces_meant(store, None, photo, at)
             if not (name := store.decisions.names().get(person or 0)):
                 raise FacereduceError(f"the face at {at[0]:g}, {at[1]:g} in {photo} has no name.")
-            with store.decisions.action("reject", person) as action:
-                store.decisions.give([face], Kind.IS_NOT, person, action)
+            actions.say_of(store.decisions, [face], Kind.IS_NOT, person)
         return name
 
     def ignore(self, group: int | None = None, photo: Path | None = None, at: Point | None = None) -> int:
         """The faces are a stranger's. They get no name, and their group is not shown again."""
         with self._deciding() as store:
             faces = finding.faces_meant(store, group, photo, at)
-            with store.decisions.action("ignore") as action:
-                store.decisions.give([face for face, _ in faces], Kind.IGNORED, None, action)
+            actions.say_of(store.decisions, [face for face, _ in faces], Kind.IGNORED)
         return len(faces)
 
     def rename(self, old: str, new: str) -> bool:
         """Onto a name that exists, it merges the two. Gives whether it did."""
         new = _checked(new)
-        with self._deciding() as store, store.decisions.transaction():
-            person = store.decisions.person(old)
-            merges = store.decisions.find(new) not in (None, person)
-            store.decisions.rename(person, new)
-        return merges
+        with self._deciding() as store:
+            return actions.rename(store.decisions, old, new)
 
     def undo(self) -> str:
         """Takes back the last decision, and says what that was."""
         with self._deciding() as store:
-            return store.decisions.undo()
+            undone = actions.undo(store.decisions)
+        if undone.kind == "forget":
+            raise FacereduceError("forgetting cannot be undone. Another `undo` takes back the decision before it.")
+        return undone_in_words(*undone)
 
     def forget(self, name: str, yes: bool = False) -> None:
         """Prints what it removes, here and in every export. Without `yes`, it only shows that."""
@@ -219,6 +221,8 @@ def _as_list(paths: Any) -> list[Any]:
 
 
 def _checked(name: str) -> str:
+    if name != name.encode(errors="replace").decode():
+        raise FacereduceError(f"the name {name!r} is not UTF-8.")
     if not (tidy := tidy_name(name)) or len(tidy) > LONGEST_NAME:
         raise FacereduceError(f"a name has from 1 to {LONGEST_NAME} characters.")
     return tidy

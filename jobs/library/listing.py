@@ -1,4 +1,4 @@
-"""Holding the photo folders against the catalogue, a folder at a time. No photo is read."""
+"""Comparing the photo folders with the catalogue, one folder at a time. No photo is read."""
 
 import json
 import os
@@ -11,10 +11,10 @@ from operator import itemgetter
 from facereduce import FacereduceError, Photos
 from facereduce.jobs.library.folder import holds
 from facereduce.jobs.store import decisions
-from facereduce.jobs.store.database import LISTED, listed
-from facereduce.jobs.store.roots import Root, exists, roots_in, save_root
+from facereduce.jobs.store.database import JSON_LIST, json_list
+from facereduce.jobs.store.roots import Root, exists, exports_in, roots_in, save_root
 from facereduce.jobs.store.store import Store
-from facereduce.toolkit import Entry, InputFile, Location, is_clutter
+from facereduce.toolkit import Entry, InputFile, Location, StoredOutput, is_clutter
 
 SAMPLE_FILES = 32  # by which a folder is known after a move
 FOLDERS_AT_ONCE = 200  # in a transaction
@@ -50,7 +50,7 @@ def list_changes(store: Store) -> None:
     }
     changed: list[tuple[Root, bytes, bytes | None, list[Entry]]] = []
     for root in roots_in(store.decisions).values():
-        for entries in _folders_of(root):
+        for entries in _folders_of(root, _own_pictures_in(store, root)):
             path, stamp = os.fsencode(posixpath.dirname(entries[0].name)), None if root.is_file else _stamp(entries)
             if not stamp or unseen.get((root.id, path), (0, None))[1] != stamp:
                 changed.append((root, path, stamp, entries))
@@ -62,12 +62,12 @@ def list_changes(store: Store) -> None:
     if gone := [id for id, stamp in unseen.values() if stamp != b""]:
         with catalogue.changing():
             _set_presence(
-                store, catalogue.column(f"SELECT id FROM files WHERE folder IN {LISTED}", listed(gone)), False
+                store, catalogue.column(f"SELECT id FROM files WHERE folder IN {JSON_LIST}", json_list(gone)), False
             )
-            catalogue.run(f"UPDATE folders SET stamp = x'' WHERE id IN {LISTED}", listed(gone))
+            catalogue.run(f"UPDATE folders SET stamp = x'' WHERE id IN {JSON_LIST}", json_list(gone))
     mended = [id for id, file in files_where(store, "state = 'unreadable' AND is_here").items() if is_readable(file)]
     if mended:
-        catalogue.run(f"UPDATE files SET state = 'waiting' WHERE id IN {LISTED}", listed(mended))
+        catalogue.run(f"UPDATE files SET state = 'waiting' WHERE id IN {JSON_LIST}", json_list(mended))
 
 
 def files_where(store: Store, condition: str, *parameters: object) -> dict[int, InputFile]:
@@ -84,18 +84,24 @@ def is_readable(file: InputFile) -> bool:
     return bool(file.location.stat()) and file.is_readable()
 
 
-def _folders_of(root: Root) -> Iterator[list[Entry]]:
+def _own_pictures_in(store: Store, root: Root) -> tuple[str, ...]:
+    """The folders of crops and blurred copies that were exported into it, as prefixes of paths."""
+    inside = (each for each in exports_in(store.decisions) if holds(root.location, each) and each.is_folder())
+    own = (each for each in inside if (output := StoredOutput.at(each)) and output.job != "ExportXmp")
+    return tuple(f"{posixpath.relpath(each.real().path, root.location.real().path)}/" for each in own)
+
+
+def _folders_of(root: Root, left_out: tuple[str, ...]) -> Iterator[list[Entry]]:
     """Sidecars too, so that a folder's stamp follows them. Any library in there is passed over."""
     if root.is_file:
         yield from ([entry] for entry in [root.location.stat()] if entry)
         return
-    libraries: tuple[str, ...] = ()
     try:
         for entries in root.location.files_by_folder(_is_passed_over):
             prefix = entries[0].name[: entries[0].name.rfind("/") + 1]
             if prefix + decisions.FILE_NAME in map(itemgetter(0), entries):
-                libraries += (prefix,)
-            if not prefix.startswith(libraries):
+                left_out += (prefix,)
+            if not prefix.startswith(left_out):
                 yield entries
     except PermissionError as error:
         raise FacereduceError(f"{root.location} cannot be listed: {error.strerror}") from None
@@ -151,7 +157,7 @@ def _compare(store: Store, root: Root, path: bytes, stamp: bytes | None, files: 
 def _set_presence(store: Store, files: list[int], is_here: bool) -> None:
     if files:
         with store.catalogue.changing():
-            store.catalogue.run(f"UPDATE files SET is_here = ? WHERE id IN {LISTED}", is_here, listed(files))
+            store.catalogue.run(f"UPDATE files SET is_here = ? WHERE id IN {JSON_LIST}", is_here, json_list(files))
             store.catalogue.recount_files(files)
             store.catalogue.set("is_unfinished", True)
 

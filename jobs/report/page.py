@@ -15,6 +15,7 @@ from facereduce.jobs.results.corrections_file import FILE_NAME
 from facereduce.jobs.results.face_rows import FaceRows
 from facereduce.jobs.results.forgotten import Forgotten
 from facereduce.jobs.results.provenance import origin_of
+from facereduce.jobs.store.as_gallery import library_in
 from facereduce.toolkit import Location, StoredOutput, about_file, list_inputs, printable
 
 FACES_IN_A_SAMPLE = 40
@@ -79,7 +80,7 @@ def write_report(
 
 def _corrections(gallery: str | None, about: dict[str, Any]) -> tuple[Location | None, Corrections]:
     recorded = about.get("gallery") or {}
-    if not (gallery or recorded):
+    if not (gallery or recorded) or library_in(gallery or recorded["folder"]):  # which keeps its own decisions
         return None, Corrections()
     folder = Location.parse(gallery or recorded["folder"])
     if (gallery or recorded.get("corrections")) and not folder.is_folder():

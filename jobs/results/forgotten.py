@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class Forgotten:
     def __init__(self, salt: str = "", names: Iterable[str] = (), spots: Iterable[Spot] = ()) -> None:
         self._salt, self._hashed_names = salt, set(names)
         self.spots = Spots(spots)
+        self.is_also_gone: Callable[[str], bool] | None = None  # for names of which only another hash is known
 
     @classmethod
     def at(cls, state: Location) -> "Forgotten":
@@ -50,12 +51,16 @@ class Forgotten:
         stored["spots"] = list(self.spots.all)
         (state / FILE_NAME).write(json.dumps(stored).encode(), private=True)
 
+    def allow(self, name: str) -> None:
+        self._hashed_names.discard(self._hashed(name))
+
     def stored_names(self) -> tuple[str, list[str]]:
         """The first two arguments of a new one."""
         return self._salt, sorted(self._hashed_names)
 
     def has_name(self, name: str) -> bool:
-        return bool(self._hashed_names) and self._hashed(name) in self._hashed_names
+        is_noted = bool(self._hashed_names) and self._hashed(name) in self._hashed_names
+        return is_noted or bool(self.is_also_gone and self.is_also_gone(name))
 
     def among_names(self, names: Any) -> np.ndarray:
         """For an Arrow array of them."""

@@ -2,11 +2,12 @@
 
 import hashlib
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from facereduce.jobs.results.spots import Spot
+from facereduce.jobs.store.portraits import Portraits
 from facereduce.jobs.store.store import Store, is_library
 from facereduce.jobs.store.suggestions import confirmed_vectors
 from facereduce.models.people.learning import looks_of
@@ -20,9 +21,10 @@ SURE = 0.55  # cosine
 class LibraryPeople(NamedTuple):
     location: Location
     model: dict[str, str]  # that made the embeddings
-    names: list[str]  # some may have no face that can be recognised
+    people: list[str]  # some may have no face that can be recognised
     looks: list[tuple[str, np.ndarray]]  # a name and its embeddings [N, length]. A child and the adult are two looks.
-    decided: dict[Spot, str | None]  # the faces with a verdict, and their names among these people
+    decided: list[tuple[Spot, str | None]]  # faces and their confirmed names, whoever's, or no name
+    rejected: list[tuple[Spot, str]]  # faces that have neither, and a name that is not theirs
 
     @classmethod
     def at(cls, text: "str | os.PathLike[str]") -> "LibraryPeople | None":
@@ -32,10 +34,10 @@ class LibraryPeople(NamedTuple):
             names = store.decisions.names()
             if found[1] is not None:
                 names = {(person := store.decisions.person(found[1])): names[person]}
-            successors = store.decisions.successors()
-            looks = [(name, each) for person, name in names.items() for each in _looks(store, person, successors)]
+            portraits = Portraits(store.decisions)
+            looks = [(name, each) for person, name in names.items() for each in _looks(store, portraits, person)]
             model = store.settings.models["model"]
-            return cls(found[0], model, list(names.values()), looks, _decided(store, names))
+            return cls(found[0], model, list(names.values()), looks, *_verdicts(store))
 
     def digest(self) -> bytes:
         return hashlib.sha256(b"".join(name.encode() + vectors.tobytes() for name, vectors in self.looks)).digest()
@@ -50,8 +52,8 @@ def library_in(text: "str | os.PathLike[str]") -> tuple[Location, str | None] | 
     return next((each for each in found if is_library(each[0])), None)
 
 
-def _looks(store: Store, person: int, successors: dict[int, int]) -> list[np.ndarray]:
-    if not len(confirmed := confirmed_vectors(store.catalogue, store.decisions, person, successors)):
+def _looks(store: Store, portraits: Portraits, person: int) -> list[np.ndarray]:
+    if not len(confirmed := confirmed_vectors(store.catalogue, portraits, person)):
         return []
     sure = store.catalogue.column("SELECT id FROM faces WHERE owner = ? AND similarity >= ? ORDER BY id", person, SURE)
     means = unit(np.stack([look.confirmed for look in looks_of(person, confirmed)]))
@@ -61,9 +63,15 @@ def _looks(store: Store, person: int, successors: dict[int, int]) -> list[np.nda
     return [np.vstack([own[:: len(own) // MOST_FACES + 1], more]) for own, more in looks]
 
 
-def _decided(store: Store, names: dict[int, str]) -> dict[Spot, str | None]:
-    rows = store.catalogue.rows(
-        """SELECT digest, person, x1, y1, x2, y2 FROM faces JOIN photos ON photos.id = photo WHERE score IS NOT NULL
-        AND faces.id IN (SELECT id FROM faces WHERE verdict IS NOT NULL UNION SELECT face FROM rejections)"""
-    )
-    return {Spot.at_centre("", digest, box): names.get(person) for digest, person, *box in rows}
+def _verdicts(store: Store) -> tuple[list[tuple[Spot, Any]], list[tuple[Spot, Any]]]:
+    names = store.decisions.names()
+
+    def faces(table: str, condition: str) -> list[tuple[Spot, Any]]:
+        rows = store.catalogue.rows(
+            f"""SELECT digest, said.person, x1, y1, x2, y2 FROM {table} CROSS JOIN photos ON photos.id = photo
+            WHERE score IS NOT NULL AND {condition}"""
+        )
+        return [(Spot.at_centre("", digest, box), names.get(person)) for digest, person, *box in rows]
+
+    rejected = faces("rejections AS said CROSS JOIN faces ON faces.id = face", "verdict IS NULL")
+    return faces("faces AS said", "verdict IS NOT NULL"), rejected

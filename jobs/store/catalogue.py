@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from facereduce.jobs.store.database import LISTED, Database, listed
+from facereduce.jobs.store.database import JSON_LIST, Database, json_list
 
 FILE_NAME = "catalogue.sqlite"
 BLOCK = 256  # faces in one row of `vectors`
@@ -28,6 +28,7 @@ CREATE TABLE files (
     damage TEXT, UNIQUE (folder, path)
 );
 CREATE INDEX files_by_state ON files (state) WHERE state IS NOT NULL;
+CREATE INDEX files_damaged ON files (id) WHERE damage IS NOT NULL;
 CREATE TABLE places (
     id INTEGER PRIMARY KEY, file INTEGER NOT NULL, key TEXT NOT NULL, image_id TEXT NOT NULL,
     photo INTEGER, taken TEXT, error TEXT
@@ -64,14 +65,14 @@ CREATE INDEX looks_by_person ON looks (person);
 CREATE TABLE claims (person INTEGER, face INTEGER, cosine REAL NOT NULL, PRIMARY KEY (person, face)) WITHOUT ROWID;
 CREATE INDEX claims_by_face ON claims (face);
 -- People who are to learn again, and faces whose verdicts have changed since names were last suggested.
-CREATE TABLE unlearnt (person INTEGER PRIMARY KEY);
-CREATE TABLE unfollowed (face INTEGER PRIMARY KEY);
+CREATE TABLE people_to_relearn (person INTEGER PRIMARY KEY);
+CREATE TABLE changed_faces (face INTEGER PRIMARY KEY);
 CREATE TABLE tallies (owner INTEGER PRIMARY KEY, photos INTEGER, confirmed INTEGER, is_ignored INTEGER);
-CREATE TABLE uncounted (owner INTEGER PRIMARY KEY);
+CREATE TABLE stale_tallies (owner INTEGER PRIMARY KEY);
 CREATE TRIGGER face_changed AFTER UPDATE OF verdict, person, group_number ON faces BEGIN
-    INSERT OR IGNORE INTO uncounted SELECT old.owner WHERE old.owner UNION SELECT new.owner WHERE new.owner; END;
+    INSERT OR IGNORE INTO stale_tallies SELECT old.owner WHERE old.owner UNION SELECT new.owner WHERE new.owner; END;
 CREATE TRIGGER face_deleted AFTER DELETE ON faces WHEN old.owner BEGIN
-    INSERT OR IGNORE INTO uncounted VALUES (old.owner); END;
+    INSERT OR IGNORE INTO stale_tallies VALUES (old.owner); END;
 CREATE VIEW places_here AS SELECT places.* FROM places JOIN files ON files.id = file WHERE is_here;
 """
 
@@ -90,32 +91,45 @@ class Catalogue(Database):
             self.set("version", os.urandom(8).hex())
 
     def empty(self) -> None:
-        for table in self.column("SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY name = 'uncounted'"):
+        for table in self.column("SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY name = 'stale_tallies'"):
             self.run(f"DELETE FROM {table}")
+
+    def empty_log(self, wait_seconds: float) -> bool:
+        """That fails while somebody is reading."""
+        with self.waiting_at_most(wait_seconds):
+            return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def is_unfinished(self) -> bool:
+        """Whether an update has work left."""
+        is_waiting = self.value("SELECT 1 FROM files WHERE state = 'waiting' AND is_here LIMIT 1")
+        return bool(is_waiting or self.setting("is_unfinished") or not self.setting("counts"))
+
+    def damage(self) -> list[str]:
+        return self.column("SELECT damage FROM files WHERE damage IS NOT NULL AND is_here")
 
     def recount_photos(self, photos: Iterable[int]) -> None:
         """Since they have come, gone, or turned out to be copies."""
-        owners = f"SELECT owner FROM faces WHERE photo IN {LISTED} AND owner IS NOT NULL"
-        self.run(f"INSERT OR IGNORE INTO uncounted {owners}", listed(photos))
+        owners = f"SELECT owner FROM faces WHERE photo IN {JSON_LIST} AND owner IS NOT NULL"
+        self.run(f"INSERT OR IGNORE INTO stale_tallies {owners}", json_list(photos))
 
     def recount_files(self, files: Iterable[int]) -> None:
-        self.recount_photos(self.column(f"SELECT photo FROM places WHERE file IN {LISTED}", listed(files)))
+        self.recount_photos(self.column(f"SELECT photo FROM places WHERE file IN {JSON_LIST}", json_list(files)))
 
     def count(self) -> None:
         """For each person and group, the pictures that are there. Copies count once."""
-        self.run("DELETE FROM tallies WHERE owner IN uncounted")
+        self.run("DELETE FROM tallies WHERE owner IN stale_tallies")
         self.run(
             """INSERT INTO tallies
             SELECT owner, count(DISTINCT picture), count(DISTINCT iif(verdict = 'is', picture, NULL)),
                 max(verdict IS 'ignored')
             FROM faces
             LEFT JOIN photos ON photos.id = photo AND EXISTS (SELECT 1 FROM places_here WHERE photo = photos.id)
-            WHERE owner IN uncounted GROUP BY owner"""
+            WHERE owner IN stale_tallies GROUP BY owner"""
         )
-        self.run("DELETE FROM uncounted")
+        self.run("DELETE FROM stale_tallies")
 
     def photos_of(self, faces: Iterable[int]) -> list[int]:
-        return self.column(f"SELECT DISTINCT photo FROM faces WHERE id IN {LISTED}", listed(faces))
+        return self.column(f"SELECT DISTINCT photo FROM faces WHERE id IN {JSON_LIST}", json_list(faces))
 
     # Embeddings, packed as in models/people/packing.py
 
@@ -131,7 +145,7 @@ class Catalogue(Database):
     def vectors_of(self, faces: Sequence[int]) -> np.ndarray:
         width = self.setting("vectors", [0, 1])[1]
         part = f"SELECT substr(packed, value % {BLOCK} * {width} + 1, {width})"
-        rows = self.column(f"{part} FROM json_each(?) CROSS JOIN vectors ON block = value / {BLOCK}", listed(faces))
+        rows = self.column(f"{part} FROM json_each(?) CROSS JOIN vectors ON block = value / {BLOCK}", json_list(faces))
         return np.frombuffer(b"".join(rows), np.int8).reshape(-1, width)
 
     def add_vectors(self, packed: np.ndarray) -> range:

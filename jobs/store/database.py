@@ -3,18 +3,20 @@
 import json
 import os
 import sqlite3
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from facereduce import FacereduceError
 
-WAIT_SECONDS = 3600  # for another writer, which may be naming a whole archive
-LISTED = "(SELECT value FROM json_each(?))"  # for `IN`, with a parameter from `listed`
+WAIT_SECONDS = 600  # for a lock, outside a transaction
+JSON_LIST = "(SELECT value FROM json_each(?))"  # for `IN`, with a parameter from `json_list`
 
 
-def listed(values: Iterable[int | str]) -> str:
+def json_list(values: Iterable[int | str]) -> str:
     return json.dumps(list(values))
 
 
@@ -43,7 +45,7 @@ class Database:
         self._connection.close()
 
     def value(self, query: str, *parameters: Any) -> Any:
-        """The first of the first row, or None."""
+        """The first column of the first row, or None."""
         return next(iter(self.column(query, *parameters)), None)
 
     def column(self, query: str, *parameters: Any) -> list[Any]:
@@ -64,7 +66,8 @@ class Database:
         )
 
     def set(self, name: str, value: Any) -> None:
-        self.run("REPLACE INTO settings VALUES (?, ?)", name, json.dumps(value))
+        with self.transaction():
+            self.run("REPLACE INTO settings VALUES (?, ?)", name, json.dumps(value))
 
     @contextmanager
     def transaction(self, writes: bool = True) -> Iterator[None]:
@@ -73,7 +76,7 @@ class Database:
             yield
             return
         with self.plain_errors(), self._connection:
-            self.run("BEGIN IMMEDIATE" if writes else "BEGIN")
+            self._begin_writing() if writes else self.run("BEGIN")
             yield
 
     @contextmanager
@@ -84,6 +87,14 @@ class Database:
             is_damaged = type(error) is sqlite3.DatabaseError
             raise FacereduceError(f"{self.path}: {error}.{f' {self.if_damaged}' * is_damaged}") from None
 
+    @contextmanager
+    def waiting_at_most(self, seconds: float) -> Iterator[None]:
+        self.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+        try:
+            yield
+        finally:
+            self.execute(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000}")
+
     def before_migration(self, version: int) -> None:
         pass
 
@@ -92,6 +103,19 @@ class Database:
         path.touch(0o600)
         with closing(sqlite3.connect(self.path)) as source, closing(sqlite3.connect(path)) as target:
             source.backup(target)
+
+    def _begin_writing(self) -> None:
+        """In short waits, since SQLite's own cannot be interrupted."""
+        with self.waiting_at_most(2):
+            for attempt in count():
+                try:
+                    self.run("BEGIN IMMEDIATE")
+                    return
+                except sqlite3.OperationalError as error:
+                    if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                        raise
+                if not attempt:
+                    print(f"Waiting for another command, which is writing to {self.path.parent}", file=sys.stderr)
 
     def _migrate(self) -> None:
         with self.transaction():

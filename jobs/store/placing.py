@@ -7,9 +7,11 @@ from itertools import groupby
 from math import dist
 from operator import itemgetter
 
+from facereduce.jobs.store.carrying import share_among_copies
 from facereduce.jobs.store.catalogue import Catalogue
-from facereduce.jobs.store.database import LISTED, listed
-from facereduce.jobs.store.decisions import Decisions, Kind, Verdict
+from facereduce.jobs.store.database import JSON_LIST, json_list
+from facereduce.jobs.store.decisions import Decisions
+from facereduce.jobs.store.verdicts import Kind, Verdict
 from facereduce.models.images.regions import Area
 
 
@@ -24,12 +26,12 @@ class _Outcome:
     def add(self, kind: Kind, person: int | None) -> None:
         if self.kind is Kind.FORGOTTEN:
             return
-        if kind is not Kind.IS_NOT:
+        if kind is Kind.IS_NOT:
+            self.is_not.add(person)
+        else:
             self.kind, self.person = kind, person
-            self.is_not -= {person} if kind is not Kind.FORGOTTEN else self.is_not
-            return
-        self.is_not.add(person)
-        if person == self.person:
+            self.is_not.discard(person)
+        if kind is Kind.WITHDRAWN or self.person in self.is_not:
             self.kind = self.person = None
 
 
@@ -42,19 +44,24 @@ class _Face:
     after: _Outcome = field(default_factory=_Outcome)
 
 
-def place_verdicts(catalogue: Catalogue, decisions: Decisions, photos: Iterable[int], had_some: bool = True) -> None:
-    """Unless the photos `had_some` that may have been taken back, those with no verdict need no look."""
-    pictures = f"SELECT picture FROM photos WHERE id IN {LISTED}"
+def place_verdicts(
+    catalogue: Catalogue, decisions: Decisions, photos: Iterable[int], had_verdicts: bool = True
+) -> None:
+    """A photo with no verdict is looked at only if it may have had some, which were taken back."""
+    pictures = f"SELECT picture FROM photos WHERE id IN {JSON_LIST}"
     query = f"SELECT picture, id, digest, width, height FROM photos WHERE picture IN ({pictures}) ORDER BY picture"
-    rows, by_digest = catalogue.rows(query, listed(photos)), defaultdict(list)
+    rows, by_digest = catalogue.rows(query, json_list(photos)), defaultdict(list)
     for verdict in decisions.verdicts_on(digest for _, _, digest, _, _ in rows):
         by_digest[verdict.face.digest].append(verdict)
     now = decisions.successors()
     for _, group in groupby(rows, itemgetter(0)):
         copies = list(group)
         own = sorted(verdict for _, _, digest, _, _ in copies for verdict in by_digest[digest])
+        if own and len(copies) > 1:
+            with decisions.transaction():
+                share_among_copies(decisions, [digest for _, _, digest, _, _ in copies])
         verdicts = [each._replace(person=now[each.person]) if each.person in now else each for each in own]
-        for _, photo, _, width, height in copies if verdicts or had_some else ():
+        for _, photo, _, width, height in copies if verdicts or had_verdicts else ():
             _place_in_photo(catalogue, photo, (width, height), verdicts)
 
 
@@ -97,11 +104,11 @@ def _record(catalogue: Catalogue, face: _Face) -> None:
     before, after = face.before, face.after
     claimants = catalogue.column("SELECT person FROM claims WHERE face = ?", face.id)
     people = {before.person, after.person, *before.is_not, *after.is_not, *claimants} - {None}
-    catalogue.executemany("INSERT OR IGNORE INTO unlearnt VALUES (?)", zip(people))
+    catalogue.executemany("INSERT OR IGNORE INTO people_to_relearn VALUES (?)", zip(people))
     catalogue.run(
         "UPDATE faces SET verdict = ?, person = ?, similarity = NULL WHERE id = ?", after.kind, after.person, face.id
     )
-    catalogue.run("INSERT OR IGNORE INTO unfollowed VALUES (?)", face.id)
+    catalogue.run("INSERT OR IGNORE INTO changed_faces VALUES (?)", face.id)
     catalogue.run("DELETE FROM rejections WHERE face = ?", face.id)
     catalogue.executemany("INSERT INTO rejections VALUES (?, ?)", ((person, face.id) for person in after.is_not))
     if after.kind is Kind.FORGOTTEN:

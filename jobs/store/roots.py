@@ -36,6 +36,10 @@ def save_export(decisions: Decisions, location: Location) -> None:
         decisions.run("INSERT INTO exports VALUES (?, ?)", *_stored(location))
 
 
+def drop_export(decisions: Decisions, location: Location) -> None:
+    decisions.run("DELETE FROM exports WHERE store = ? AND path = ?", *_stored(location))
+
+
 def exists(location: Location) -> bool:
     return bool(location.stat() or location.is_folder())
 

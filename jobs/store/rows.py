@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from facereduce.jobs.results.face_rows import FlatFaces, nested, row_schema
-from facereduce.jobs.store.database import LISTED, listed
-from facereduce.jobs.store.decisions import Face, Kind
+from facereduce.jobs.store.database import JSON_LIST, json_list
 from facereduce.jobs.store.roots import roots_in
 from facereduce.jobs.store.store import Store
+from facereduce.jobs.store.verdicts import Face, Kind
 from facereduce.models.people.packing import unpack
 from facereduce.toolkit import printable
 
@@ -39,12 +39,6 @@ class Place(NamedTuple):
     def face(self, box: list[float]) -> Face:
         assert self.digest and self.width and self.height
         return Face(self.digest, self.path, self.width, self.height, *box)
-
-
-def path_of(row: dict[str, Any]) -> str:
-    """To print: its file's, which for a photo in an archive goes on in there."""
-    source, id = row["source"], row["image_id"]
-    return source if source.endswith(f"/{id.lstrip('/')}") else f"{source}/{id}"
 
 
 def places_where(store: Store, condition: str, *parameters: object) -> Iterator[list[Place]]:
@@ -77,10 +71,10 @@ def face_rows(store: Store, places: Sequence[Place], vectors: np.ndarray | None 
     rows = store.catalogue.rows(
         """SELECT key, faces.id, verdict, person, similarity, score, landmarks, x1, y1, x2, y2
         FROM json_each(?) CROSS JOIN faces ON photo = value ORDER BY key, (x2 - x1) * (y2 - y1) DESC, faces.id""",
-        listed(place.photo or 0 for place in places),
+        json_list(place.photo or 0 for place in places),
     )
     row, ids, verdicts, people, similarities, scores, landmarks, *edges = zip(*rows, strict=True) if rows else [()] * 11
-    names = dict(store.decisions.rows(f"SELECT id, name FROM people WHERE id IN {LISTED}", listed(set(people))))
+    names = dict(store.decisions.rows(f"SELECT id, name FROM people WHERE id IN {JSON_LIST}", json_list(set(people))))
     points = np.frombuffer(b"".join(each or bytes(40) for each in landmarks), np.float32).reshape(-1, 5, 2)
     columns = {
         "box": nested(np.array(edges, float).T),

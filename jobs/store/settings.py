@@ -10,7 +10,8 @@ from facereduce.models.core.thresholds import StrangerBell, StrangerTable, Thres
 @dataclass(frozen=True)
 class Settings:
     models: dict[str, Any] = field(default_factory=dict)  # as `Models.describe` gives them
-    measured: dict[str, Any] | None = None  # their thresholds, so that a decision needs no model's file
+    # Their thresholds, so that a decision needs no model's file.
+    measured: dict[str, Any] | None = field(default=None, compare=False)
     min_face: str = "20"
     turned: bool = False
     false_name_rate: float = 0.001

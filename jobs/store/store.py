@@ -3,13 +3,13 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from facereduce import FacereduceError
 from facereduce.jobs.store import catalogue, decisions
 from facereduce.jobs.store.catalogue import Catalogue
-from facereduce.jobs.store.database import LISTED, listed
+from facereduce.jobs.store.database import JSON_LIST, json_list
 from facereduce.jobs.store.decisions import BACKUPS, Decisions
 from facereduce.jobs.store.placing import place_verdicts
 from facereduce.jobs.store.roots import follow_library
@@ -25,6 +25,12 @@ def is_library(location: Location) -> bool:
     return not location.root and os.path.isfile(f"{location.path}/{decisions.FILE_NAME}")
 
 
+def refuse_lost_decisions(location: Location) -> None:
+    entry = (location / decisions.FILE_NAME).stat()
+    if (location / catalogue.FILE_NAME).stat() and not (entry and entry.size):
+        raise FacereduceError(f"{location} has lost its {decisions.FILE_NAME}. Restore it, or delete the folder.")
+
+
 class Store:
     def __init__(self, folder: Path, decisions: Decisions, catalogue: Catalogue) -> None:
         self.folder, self.decisions, self.catalogue = folder, decisions, catalogue
@@ -35,6 +41,7 @@ class Store:
         if not may_be_new and not is_library(location):
             raise FacereduceError(f"{location} is not a library. `facereduce library update LIB PHOTOS` makes one.")
         folder = Path(location.path)
+        refuse_lost_decisions(location)
         with ExitStack() as opened:
             decided = opened.enter_context(closing(Decisions(folder / decisions.FILE_NAME)))
             with decided.plain_errors():
@@ -43,7 +50,7 @@ class Store:
             with store.catalogue.plain_errors():
                 if store.is_behind():
                     store.catch_up()
-                if decided.setting("must_scrub"):
+                if decided.setting("to_scrub"):
                     store.scrub()
                 yield store
 
@@ -60,15 +67,15 @@ class Store:
     def place_on_new(self, photos: Iterable[int]) -> None:
         """Any verdicts on photos that are new, or newly known as copies. Names follow at the end of the update."""
         self._place_changes()
-        place_verdicts(self.catalogue, self.decisions, photos, had_some=False)
+        place_verdicts(self.catalogue, self.decisions, photos, had_verdicts=False)
 
     def _place_changes(self) -> None:
         photos: list[int] = []
         catalogue, revision, applied = self.catalogue, self.decisions.revision(), self.catalogue.setting("revision", 0)
-        if catalogue.setting("made_for") != self._purpose():
+        if catalogue.setting("built_with") != self._built_with():
             catalogue.empty()
-            catalogue.set("made_for", self._purpose())
-            catalogue.set("born", os.urandom(8).hex())
+            catalogue.set("built_with", self._built_with())
+            catalogue.set("id", os.urandom(8).hex())
             applied = 0
         digests, people = self.decisions.changes_since(applied if applied <= revision else 0)
         if applied > revision:  # the decisions were restored from a backup
@@ -76,24 +83,37 @@ class Store:
                 "SELECT id FROM faces WHERE verdict IS NOT NULL UNION SELECT face FROM rejections"
             )
             photos, people = catalogue.photos_of(decided), people + catalogue.column("SELECT person FROM looks")
-        catalogue.executemany("INSERT OR IGNORE INTO unlearnt VALUES (?)", zip(people))
+        catalogue.executemany("INSERT OR IGNORE INTO people_to_relearn VALUES (?)", zip(people))
         catalogue.set("revision", revision)
-        touched = catalogue.column(f"SELECT id FROM photos WHERE digest IN {LISTED}", listed(digests))
+        touched = catalogue.column(f"SELECT id FROM photos WHERE digest IN {JSON_LIST}", json_list(digests))
         place_verdicts(catalogue, self.decisions, [*photos, *touched])
 
-    def scrub(self) -> None:
-        """After `forget`: whatever else might hold what it has erased. SQLite has overwritten its free pages."""
-        for backup in self.folder.glob(BACKUPS):
-            backup.unlink()
-        for name in [CACHE] if is_being_updated(self.folder) else [CACHE, SCANS]:  # an update deletes its own
-            if (self.folder / name).exists():
-                shutil.rmtree(self.folder / name)
-        self.catalogue.rows("PRAGMA wal_checkpoint(TRUNCATE)")
-        self.decisions.set("must_scrub", False)
+    def scrub(self, wait_seconds: float = 0) -> bool:
+        """After `forget`: whatever else might hold what it has erased. SQLite has overwritten its free pages.
 
-    def _purpose(self) -> list[object]:
+        What is in use is left to whoever opens the library next. Gives whether all is done.
+        """
+        left = set(self.decisions.setting("to_scrub", ()))
+        if "files" in left:
+            for backup in self.folder.glob(BACKUPS):
+                backup.unlink(missing_ok=True)
+            self.delete(CACHE)
+            left.remove("files")
+        if "scans" in left and not ((self.folder / SCANS).exists() and is_being_updated(self.folder)):
+            self.delete(SCANS)
+            left.remove("scans")
+        if "log" in left and self.catalogue.empty_log(wait_seconds):
+            left.remove("log")
+        self.decisions.set("to_scrub", sorted(left))
+        return not left
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.folder / name)
+
+    def _built_with(self) -> list[object]:
         return [self.decisions.identity(), *self.settings.scanning]
 
     def is_behind(self) -> bool:
-        is_its_own = self.catalogue.setting("made_for") == self._purpose()
+        is_its_own = self.catalogue.setting("built_with") == self._built_with()
         return not is_its_own or self.catalogue.setting("revision") != self.decisions.revision()

@@ -12,8 +12,9 @@ from math import inf
 import numpy as np
 
 from facereduce.jobs.store.catalogue import Catalogue
-from facereduce.jobs.store.database import LISTED, listed
+from facereduce.jobs.store.database import JSON_LIST, json_list
 from facereduce.jobs.store.decisions import Decisions
+from facereduce.jobs.store.portraits import Portraits
 from facereduce.jobs.store.settings import Settings
 from facereduce.models.people import learning
 from facereduce.models.people.gallery import SCORES_AT_ONCE, once_in_each_photo
@@ -22,22 +23,21 @@ from facereduce.models.people.packing import unit, unpack
 
 PHOTOS_AT_ONCE = 50_000
 SMALL_ARCHIVE, GROWTH = 5000, 1.2  # of more faces, the centre is taken again only once they have grown so much
+_DECIDED = "SELECT id FROM faces INDEXED BY faces_decided WHERE verdict IS NOT NULL AND id >= 0"
 
 
 class Suggestions:
     """For one transaction of the catalogue."""
 
     def __init__(self, catalogue: Catalogue, decisions: Decisions) -> None:
-        self._catalogue, self._decisions, self._settings = catalogue, decisions, Settings.of(decisions)
+        self._catalogue, self._settings = catalogue, Settings.of(decisions)
         self._archive, self._taught = cache(catalogue.all_vectors), cache(self._read_taught)
-        self._successors = decisions.successors()
+        self._portraits, self._successors = Portraits(decisions), decisions.successors()
 
     def take_in_new_faces(self) -> None:
         catalogue, count = self._catalogue, self._catalogue.vector_count()
-        if (
-            count != (centred := catalogue.setting("centred_faces", 0))
-            and count > (centred > SMALL_ARCHIVE) * centred * GROWTH
-        ):
+        centred = catalogue.setting("centred_faces", 0)
+        if count > (centred if centred <= SMALL_ARCHIVE else centred * GROWTH):
             centre, share = learning.centre_of(self._archive())
             catalogue.set("centre", [centre.tolist(), share])
             catalogue.set("centred_faces", count)
@@ -48,10 +48,10 @@ class Suggestions:
     def follow(self, new_faces: Sequence[int] = ()) -> None:
         """What has been decided, and these faces."""
         catalogue = self._catalogue
-        changed_faces = [*catalogue.column("DELETE FROM unfollowed RETURNING face"), *new_faces]
-        people = set(catalogue.column("DELETE FROM unlearnt RETURNING person"))
+        changed_faces = [*catalogue.column("DELETE FROM changed_faces RETURNING face"), *new_faces]
+        people = set(catalogue.column("DELETE FROM people_to_relearn RETURNING person"))
         before, after = self._renew_looks(people)
-        looks, means = self._looks()
+        look_ids, looks, means = self._looks()
         rule = self._rule(looks)
         if catalogue.setting("rule") != list(rule[1:]):
             catalogue.set("rule", list(rule[1:]))
@@ -59,38 +59,36 @@ class Suggestions:
         elif looks:
             people |= learning.rivals_of([*before, *after], looks, rule)
             people |= self._who_might_name(changed_faces, looks, means, rule)
-        photos = self._learn(people, looks, rule) | set(catalogue.photos_of(changed_faces))
+        photos = self._learn(people, look_ids, looks, rule) | set(catalogue.photos_of(changed_faces))
         ordered = sorted(photos)
         for start in range(0, len(ordered), PHOTOS_AT_ONCE):
             self._name_faces_in(ordered[start : start + PHOTOS_AT_ONCE])
 
     def _read_taught(self, person: int) -> Taught:
-        return Taught(
-            confirmed_vectors(self._catalogue, self._decisions, person, self._successors),
-            np.array(
-                self._catalogue.column("SELECT face FROM rejections WHERE person = ? AND face >= 0", person), np.int64
-            ),
-        )
+        rejected = self._catalogue.column("SELECT face FROM rejections WHERE person = ? AND face >= 0", person)
+        return Taught(confirmed_vectors(self._catalogue, self._portraits, person), np.array(rejected, np.int64))
 
     def _renew_looks(self, people: Iterable[int]) -> tuple[list[Look], list[Look]]:
         """Gives theirs before and after."""
-        query = f"DELETE FROM looks WHERE person IN {LISTED} RETURNING person, confirmed, size"
+        query = f"DELETE FROM looks WHERE person IN {JSON_LIST} RETURNING person, confirmed, size"
         before = [
             Look(person, _floats(confirmed), size)
-            for person, confirmed, size in self._catalogue.rows(query, listed(people))
+            for person, confirmed, size in self._catalogue.rows(query, json_list(people))
         ]
-        after = [look for person in people for look in learning.looks_of(person, self._taught(person).confirmed)]
+        after = [
+            look
+            for person in set(people) - self._successors.keys()
+            for look in learning.looks_of(person, self._taught(person).confirmed)
+        ]
         rows = ((person, confirmed.tobytes(), size) for person, confirmed, size in after)
         self._catalogue.executemany("INSERT INTO looks VALUES (?, ?, ?, NULL)", rows)
         return before, after
 
-    def _looks(self) -> tuple[list[Look], list[bytes | None]]:
-        """With each, the mean that it has learnt."""
+    def _looks(self) -> tuple[list[int], list[Look], list[bytes | None]]:
+        """Their ids, the looks, and the mean that each has learnt."""
         rows = self._catalogue.rows("SELECT rowid, person, confirmed, size, mean FROM looks ORDER BY person, rowid")
-        self._look_ids = [row[0] for row in rows]
-        return [Look(person, _floats(confirmed), size) for _, person, confirmed, size, _ in rows], [
-            row[4] for row in rows
-        ]
+        looks = [Look(person, _floats(confirmed), size) for _, person, confirmed, size, _ in rows]
+        return [row[0] for row in rows], looks, [row[4] for row in rows]
 
     def _rule(self, looks: list[Look]) -> Rule:
         centre, share = self._catalogue.setting("centre", [[0], 0])
@@ -113,19 +111,15 @@ class Suggestions:
                 break
         return {look.person for look, near in zip(looks, is_near, strict=True) if near}
 
-    def _learn(self, people: set[int], looks: list[Look], rule: Rule) -> set[int]:
+    def _learn(self, people: set[int], look_ids: list[int], looks: list[Look], rule: Rule) -> set[int]:
         """Gives the photos in which a claim has changed."""
         catalogue, found = self._catalogue, defaultdict(list)
         learners = people & {look.person for look in looks} if catalogue.vector_count() else set()
         if learners:
             is_open = np.ones(catalogue.vector_count(), bool)
-            is_open[
-                catalogue.column("SELECT id FROM faces INDEXED BY faces_decided WHERE verdict IS NOT NULL AND id >= 0")
-            ] = False
+            is_open[catalogue.column(_DECIDED)] = False
             for learnt in Learner(self._archive(), is_open, looks, rule).learn(learners, self._taught):
-                catalogue.run(
-                    "UPDATE looks SET mean = ? WHERE rowid = ?", learnt.mean.tobytes(), self._look_ids[learnt.look]
-                )
+                catalogue.run("UPDATE looks SET mean = ? WHERE rowid = ?", learnt.mean.tobytes(), look_ids[learnt.look])
                 found[looks[learnt.look].person].append(learnt)
         photos: set[int] = set()
         for person in people:
@@ -152,9 +146,9 @@ class Suggestions:
             f"""SELECT id, photo, verdict IS NULL, faces.person, similarity,
                 iif(verdict IS NULL, claims.person, faces.person), iif(verdict IS NULL, max(cosine), 2)
             FROM faces LEFT JOIN claims ON face = id
-            WHERE photo IN {LISTED} AND (faces.person IS NOT NULL OR (face IS NOT NULL AND verdict IS NULL))
+            WHERE photo IN {JSON_LIST} AND (faces.person IS NOT NULL OR (face IS NOT NULL AND verdict IS NULL))
             GROUP BY id""",
-            listed(photos),
+            json_list(photos),
         )
         photo, person, cosine = np.nan_to_num(np.array([(row[1], *row[5:]) for row in rows], float).reshape(-1, 3).T)
         near_certain = self._settings.thresholds.near_certain if self._settings.thresholds else inf
@@ -167,17 +161,10 @@ class Suggestions:
         self._catalogue.executemany("UPDATE faces SET person = ?, similarity = ? WHERE id = ?", changes)
 
 
-def confirmed_vectors(
-    catalogue: Catalogue, decisions: Decisions, person: int, successors: dict[int, int]
-) -> np.ndarray:
+def confirmed_vectors(catalogue: Catalogue, portraits: Portraits, person: int) -> np.ndarray:
     """Of their gallery's photos and their confirmed faces, [N, length]."""
-    ids = [] if person in successors else [person, *(former for former, now in successors.items() if now == person)]
-    query = f"SELECT embedding FROM portraits WHERE person IN {LISTED} AND model = ? ORDER BY digest"
-    portraits = list(map(_floats, decisions.column(query, listed(ids), Settings.of(decisions).model)))
-    faces = catalogue.column(
-        "SELECT id FROM faces INDEXED BY faces_decided WHERE person = ? AND verdict IS NOT NULL AND id >= 0", person
-    )
-    return np.array([*portraits, *unpack(catalogue.vectors_of(faces))], np.float32)
+    faces = catalogue.column(f"{_DECIDED} AND person = ?", person)
+    return np.array([*portraits.embeddings(person).values(), *unpack(catalogue.vectors_of(faces))], np.float32)
 
 
 def _floats(data: bytes) -> np.ndarray:

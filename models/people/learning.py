@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from facereduce.models.core.thresholds import FEWEST_PEOPLE as FEWEST_IN_A_GALLERY
 from facereduce.models.core.thresholds import StrangerBell, Thresholds
 from facereduce.models.people.gallery import RUNNERS_UP, Gallery, nearest
 from facereduce.models.people.packing import are_turned, cosines_in_chunks, unit, unpack
@@ -22,7 +23,7 @@ RIVAL = 0.35  # cosine of two looks from which one may take the other's faces
 NEAR_MISS = 0.15  # below the threshold. Such faces are evidence of a relative.
 NEARER_TO_REJECTED = 0.15
 SAME_LOOK, MOST_LOOKS = 0.35, 8
-LOOKS_AT_ONCE = 64
+LOOKS_AT_ONCE, MOST_COMPARED = 64, 1000
 SAME_PERSON, SAMPLE_FACES = 0.45, 2000
 FEWEST_PEOPLE = 8  # for a centre. That of fewer would hold too much of each.
 WIDENING = 0.03  # of the threshold, for the spread that centring and learning add to strangers' cosines
@@ -74,7 +75,10 @@ def looks_of(person: int, confirmed: np.ndarray) -> Iterator[Look]:
 
 
 def centre_of(archive: np.ndarray) -> tuple[np.ndarray, float]:
-    """From packed faces. Each person counts once, however many photos they fill. With it, its share of the true one."""
+    """The mean of the people among these packed faces, however many photos each fills.
+
+    The fewer they are, the more it is shrunk toward zero. Also gives the share that is left.
+    """
     sample = archive[:: len(archive) // SAMPLE_FACES + 1]
     vectors = unpack(sample[sample[:, :-1].any(axis=1)])
     weights = 1 / np.sum(vectors @ vectors.T >= SAME_PERSON, axis=1)
@@ -93,9 +97,13 @@ def rule_for(
     """Its thresholds move in hundredths, so that one more person seldom changes them."""
     if not looks:
         return Rule(centre, inf)
-    names = [str(number) for number in range(min(len(looks), 1000))]
-    vectors = unit(np.stack([look.confirmed for look in looks[: len(names)]]))
-    plain = Gallery.build(names, names, vectors, measured, false_name_rate * len(names) / len(looks))
+    # The gallery only shows how alike different people are, so one person under two names must not be in it twice.
+    commonest = {look.person: look.confirmed for look in reversed(looks)}
+    vectors = unit(np.stack(list(commonest.values())[-MOST_COMPARED:]))
+    vectors = vectors[~np.triu(vectors @ vectors.T >= SAME_PERSON, 1).any(axis=0)]
+    names = [str(number) for number in range(len(vectors))]
+    share_of_rate = max(len(names), FEWEST_IN_A_GALLERY) / max(len(looks), FEWEST_IN_A_GALLERY)
+    plain = Gallery.build(names, names, vectors, measured, false_name_rate * share_of_rate)
     if plain.threshold is None:
         return Rule(centre, inf)
     if not measured or not isinstance(bell := measured.strangers, StrangerBell):

@@ -20,7 +20,7 @@ MOST_SAMPLED = 300
 def are_someone_else(
     faces: np.ndarray, is_turned: np.ndarray, mean: np.ndarray, known_from: int, confirmed: np.ndarray
 ) -> np.ndarray:
-    """Of unit vectors that resemble a person, whose `mean` is of so many faces. Profiles lie apart too, and may."""
+    """Of unit vectors that resemble a person, whose `mean` is of so many faces. Profiles are let through."""
     is_doubtful = faces @ mean < BEYOND_DOUBT
     doubtful = faces[is_doubtful]
     sample = np.concatenate([sample_of(np.flatnonzero(each)) for each in (is_doubtful, ~is_doubtful)])

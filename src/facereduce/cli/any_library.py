@@ -8,14 +8,10 @@ if TYPE_CHECKING:
 
 
 def library_at(path: str) -> "Library | None":
-    from facereduce.cluster.storage.location import Location
-    from facereduce.jobs.store.store import is_library
-
-    if "://" in path.removeprefix("file://") or not is_library(Location.parse(path)):
-        return None
     from facereduce.jobs.library.library import Library
+    from facereduce.jobs.store.as_gallery import library_in
 
-    return Library(path)
+    return Library(path) if (found := library_in(path)) and found[1] is None else None
 
 
 def as_results(paths: Iterable[str], output: str | None = None, embeddings: bool = False) -> list[str]:

@@ -90,9 +90,9 @@ def status(
     from facereduce.cluster.storage.location import Location
 
     if library := library_at(output):
-        from facereduce.jobs.library import status as of_library
+        from facereduce.jobs.library import wording
 
-        lines = of_library.status_lines(found := library.status(), library.location)
+        lines = wording.status_lines(found := library.status(), library.location)
     else:
         lines = status_lines(found := read_status(Location.parse(output)))
     print(json.dumps(found) if as_json else "\n".join(lines))

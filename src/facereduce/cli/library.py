@@ -10,6 +10,7 @@ from typer import Argument, BadParameter, Exit, Option, Typer
 from facereduce.cli.options import Given, running_options, with_options
 from facereduce.cli.photos import detector_options, embedder_options
 from facereduce.cluster.launch.entrypoint import refuse_vanishing_output
+from facereduce.jobs.library.wording import plural
 
 if TYPE_CHECKING:
     from facereduce.jobs.library.library import Library
@@ -43,10 +44,6 @@ def _point(text: str) -> tuple[float, float]:
 
 def _print_json(rows: list[dict[str, Any]]) -> None:
     sys.stdout.writelines(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows)
-
-
-def _faces(count: int) -> str:
-    return "1 face" if count == 1 else f"{count:,} faces"
 
 
 @library.command()
@@ -116,10 +113,8 @@ def photos(
     as_json: AsJson = False,
 ) -> None:
     """List photos, oldest first and without their copies."""
-    from facereduce.jobs.store.rows import path_of
-
     rows = _library(folder).photos(with_ or (), date, in_folder, group, copy_to)
-    _print_json(rows) if as_json else sys.stdout.writelines(f"{path_of(row)}\n" for row in rows)
+    _print_json(rows) if as_json else sys.stdout.writelines(f"{row['path']}\n" for row in rows)
 
 
 @library.command()
@@ -134,7 +129,7 @@ def name(
     count = (opened := _library(folder)).name(name, group, photo, _point(at) if at else None)
     person = opened.person(name)
     print(
-        f"Confirmed {_faces(count)} as {person['name']}, who is suggested in {person['suggested']:,} more.",
+        f"Confirmed {plural(count, 'face')} as {person['name']}, who is suggested in {person['suggested']:,} more.",
         file=sys.stderr,
     )
 
@@ -153,7 +148,8 @@ def ignore(
     at: Annotated[str | None, AT] = None,
 ) -> None:
     """Hide a stranger's group, and suggest no name for its faces."""
-    print(f"Ignored {_faces(_library(folder).ignore(group, photo, _point(at) if at else None))}.", file=sys.stderr)
+    count = _library(folder).ignore(group, photo, _point(at) if at else None)
+    print(f"Ignored {plural(count, 'face')}.", file=sys.stderr)
 
 
 @library.command()

@@ -66,6 +66,8 @@ def test_mistakes_are_explained_and_change_nothing(lib):
     for mistake, cause in [
         (lambda: lib.name(" \u200b", group=1), "a name has from"),
         (lambda: lib.name("Cy", group=99), "no group 99"),
+        (lambda: lib.name("bad\udcff", group=1), "not UTF-8"),
+        (lambda: lib.photos("bad\udcff"), "nobody in"),
         (lambda: lib.name("Cy"), "either --group"),
         (lambda: lib.name("Cy", photo="c0.jpg", at=(1, 1)), r"Its faces are at 1\d\d,1\d\d"),
         (lambda: lib.name("Cy", photo="absent.jpg", at=MIDDLE), "no photo absent.jpg"),
@@ -101,7 +103,7 @@ def test_a_gallery_brings_its_corrections_and_can_be_mended(lib, capsys):
     write("gallery/corrections.csv", "image_id,x,y,name\nc0.jpg,125,125,Cy\na0.jpg,125,125,\nnone.jpg,1,1,X\n")
     os.rename("gallery/Bo Berg.jpg", "gallery/Bob.jpg")
     lib.update(gallery="gallery", **HERE)
-    assert "none.jpg" in capsys.readouterr().err
+    assert "none.jpg" in capsys.readouterr().err and "Bo Berg" not in [row["name"] for row in lib.people()]
     assert Counter(names(lib).values()) == {"Ann": 5, "Bob": 6, "Cy!": 1, "Cy": 5, None: 7}
     lib.name("Ann", photo="a0.jpg", at=MIDDLE)
     lib.update(gallery="gallery", **HERE)
@@ -161,3 +163,19 @@ def test_the_archive_teaches(shared, models, tmp_path, data, frontal, profile):
             outcomes["profile" in row["image_id"]].append(name == person)
     assert sum(outcomes[False]) >= frontal * len(outcomes[False]) and wrong <= 1
     assert not profile or sum(outcomes[True]) >= profile * len(outcomes[True]) > 0
+
+
+def test_a_correction_counts_before_a_tag_after_any_rescan(lib):
+    tag("photos/a1.jpg.xmp", "Wrong Tag")
+    write("gallery/corrections.csv", "image_id,x,y,name\na1.jpg,125,125,Ann Lee\n")
+    lib.update(gallery="gallery", **HERE)
+    os.remove("lib/catalogue.sqlite")
+    lib.update(**HERE)
+    assert names(lib)["a1"] == "Ann Lee!"
+
+
+def test_one_person_under_several_names_does_not_raise_the_threshold(lib):
+    for photo in "a0", "a1", "a2", "b0", "b1", "b2":
+        lib.name(f"Other {photo}", photo=f"{photo}.jpg", at=MIDDLE)
+    lib.name("Cy", photo="c0.jpg", at=MIDDLE)
+    assert named(lib, "Cy") == "c1 c2 c3 c4 c5"

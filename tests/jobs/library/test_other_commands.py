@@ -13,6 +13,7 @@ from facereduce.jobs.export.blur import Blur
 from facereduce.jobs.faces import Faces
 from facereduce.jobs.faces.match import Match
 from facereduce.jobs.store.store import Store
+from facereduce.jobs.store.updating import sole_update
 
 LOCAL = "--local", "-q"
 
@@ -60,7 +61,7 @@ def test_it_serves_as_a_gallery_with_its_decisions(lib):
     assert FaceFinder("lib")("later/b6.jpg")[0].name == "Bo Berg"
     run(Blur(except_gallery="lib:Ann Lee"), ["photos/a0.jpg", "photos/a1.jpg", "photos/b0.jpg"], "public", **HERE)
     assert {row["image_id"] for row in cat("public") if row["clear"]} == {"a1.jpg"}
-    with pytest.raises(FacereduceError, match="nobody in .* is called Eve"):
+    with pytest.raises(FacereduceError, match="nobody in .* is called 'Eve'"):
         Faces("lib:Eve")
 
 
@@ -120,11 +121,15 @@ def test_forget_leaves_no_byte_in_the_library_or_its_exports(lib, capsys):
 
 def test_forget_reaches_an_export_that_was_away_when_it_is_run_again(lib, capsys):
     lib.export("crops", "disk/crops", **HERE)
+    lib.export("xmp", "disk/xmp", **HERE)
+    facereduce("index", "lib", "-o", "disk/who", *LOCAL)
+    lib.rename("Ann Lee", "Ann Roe")
     os.rename("disk", "away")
-    lib.forget("Ann Lee", yes=True)
+    lib.forget("Ann Roe", yes=True)
     assert "disk/crops, which is not there" in capsys.readouterr().out
     os.rename("away", "disk")
-    lib.forget("Ann Lee", yes=True)
+    lib.forget("Ann Roe", yes=True)
+    assert facereduce("search", "disk/who", 'name:"Ann Lee"').stdout == ""
     assert sorted(os.listdir("disk/crops")) == ["Bo Berg", "_SUCCESS", "_facereduce"] and not files_holding(
         "disk", b"Ann Lee"
     )
@@ -137,3 +142,52 @@ def test_a_forgotten_name_does_not_come_back_from_tags(shared, models, tmp_path)
     lib.update(**HERE)
     lib.export("xmp", tmp_path / "sidecars", **HERE)
     assert files_holding(tmp_path, b"Marie Curie") == [] != files_holding(tmp_path / "sidecars", b"Pierre Curie")
+
+
+def test_forget_spares_whoever_now_has_a_former_name(lib):
+    lib.name("Di", group=group_of(lib, "c0")), lib.rename("Di", "Cy"), lib.name("Di", group=group_of(lib, "d0"))
+    lib.export("xmp", "sidecars", **HERE), lib.export("crops", "crops", **HERE)
+    lib.forget("Cy", yes=True)
+    lib.export("xmp", "new", **HERE)
+    assert (
+        len(os.listdir("crops/Di"))
+        == len(files_holding("sidecars", b">Di<"))
+        == len(files_holding("new", b">Di<"))
+        == 6
+    )
+
+
+@pytest.mark.parametrize("name", ["AC/DC Band", "This|That", "Plain Name"])
+def test_a_name_that_was_exported_and_undone_can_be_forgotten(lib, name):
+    lib.name(name, group=group_of(lib, "c0"))
+    lib.export("xmp", "photos", **HERE), lib.export("faces", "faces.csv", **HERE)
+    lib.undo()
+    lib.forget(name, yes=True)
+    assert files_holding(".", name[-7:].split("|")[-1].encode() + b"<") == files_holding(".", name.encode()) == []
+
+
+def test_forget_brings_no_overruled_name_back(lib):
+    lib.name("Mistake", photo="c0.jpg", at=MIDDLE), lib.name("Zed", photo="c0.jpg", at=MIDDLE)
+    lib.reject("c0.jpg", MIDDLE)
+    lib.forget("Zed", yes=True)
+    assert lib.person("Mistake")["photos"] == 0
+
+
+def test_what_was_in_use_during_forget_is_erased_afterwards(lib, monkeypatch, capsys):
+    monkeypatch.setattr("facereduce.jobs.library.forgetting.SCRUB_SECONDS", 0.1)
+    Library("other").update(gallery="lib:Ann Lee", **HERE)
+    write("lib/scans/part.parquet", "Ann Lee")
+    next(rows := lib.rows())
+    with sole_update(Path("lib")):
+        lib.forget("Ann Lee", yes=True)
+    said = capsys.readouterr().out
+    assert "Another command is using" in said and "other, a library that took people" in said
+    rows.close()
+    lib.status()
+    assert sorted(os.listdir("lib")) == ["catalogue.sqlite", "decisions.sqlite"]
+
+
+def test_one_person_of_a_library_takes_no_name_from_another_gallery(lib):
+    lib.name("Bo Berg", photo="b0.jpg", at=MIDDLE)
+    os.remove("gallery/Ann Lee.jpg")
+    assert FaceFinder(["lib:Ann Lee", "gallery"])("photos/b0.jpg")[0].name == "Bo Berg"

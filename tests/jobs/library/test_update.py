@@ -166,8 +166,8 @@ def test_a_scan_is_taken_in_without_detecting(lib, detected, release, request):
     assert len(detected) == 1 and names(Library("new")) == names(lib) | {"a0": "Bo Berg"}
 
 
-def test_it_works_in_orders_and_a_cut_zip_stops_nothing(lib, monkeypatch):
-    monkeypatch.setattr(update, "ORDER_FILES", 3)
+def test_it_works_in_batches_and_a_cut_zip_stops_nothing(lib, monkeypatch):
+    monkeypatch.setattr(update, "BATCH_FILES", 3)
     with zipfile.ZipFile("whole.zip", "w") as archive:
         archive.write("gallery/Bo Berg.jpg", "one.jpg")
     write("later/0.zip", Path("whole.zip").read_bytes()[:-40])
@@ -227,7 +227,7 @@ def test_a_migration_is_backed_up_and_a_later_version_refused(lib, monkeypatch):
         later.setattr(Decisions, "migrations", [*Decisions.migrations, "ALTER TABLE people ADD COLUMN born"])
         assert names(lib) == before and Path("lib/decisions-1.backup").stat().st_mode & 0o777 == 0o600
         backup = sqlite3.connect("lib/decisions-1.backup")
-        assert backup.execute("SELECT * FROM people").fetchall()[0] == (1, "Ann Lee", "ann lee", None)
+        assert backup.execute("SELECT * FROM people").fetchall()[0] == (1, "Ann Lee", "ann lee", 0, None)
         lib.forget("Ann Lee", yes=True)
         assert not os.path.exists("lib/decisions-1.backup")
     with pytest.raises(FacereduceError, match="later release"):
@@ -242,4 +242,48 @@ def test_restored_decisions_count_and_a_damaged_catalogue_says_what_to_do(lib):
     assert names(lib) == before
     write("lib/catalogue.sqlite", b"x" * 5000)
     with pytest.raises(FacereduceError, match="catalogue.sqlite.*Delete it"):
+        lib.people()
+
+
+def test_a_verdict_outlives_its_photo_in_a_near_copy(lib):
+    for name in "a0", "c0":
+        Image.open(f"photos/{name}.jpg").resize((375, 375), Image.Resampling.LANCZOS).save(f"photos/{name}big.jpg")
+    lib.reject("a0.jpg", MIDDLE)
+    lib.update(**HERE)
+    lib.name("Cy", photo="c0big.jpg", at=(190, 190))
+    os.remove("photos/a0.jpg"), os.remove("photos/c0big.jpg"), os.remove("lib/catalogue.sqlite")
+    lib.update(**HERE)
+    assert (names(lib)["a0big"], names(lib)["c0"]) == (None, "Cy!")
+    assert lib.undo() == "naming a face as Cy" and names(lib)["c0"] is None
+
+
+def test_gallery_photos_that_a_new_model_cannot_use_are_said_once(lib, weights, monkeypatch, capsys):
+    from facereduce.jobs.faces.gallery import EmbedPortraits
+
+    shutil.copytree("gallery", "more")
+    shutil.copy("later/a6.jpg", "more/Ann Lee.jpg")
+    write("gone/Cy.jpg", Path("later/c6.jpg").read_bytes())
+    lib.update(gallery=["more", "gone"], **HERE)
+    shutil.rmtree("gone")
+    embed = EmbedPortraits.embed
+    monkeypatch.setattr(EmbedPortraits, "embed", lambda job, files, *rest: embed(job, files[1:], *rest))
+    lib.update(weights=weights.path, **HERE)
+    assert "of its photos are not where they were" in capsys.readouterr().err
+    lib.name("Ann Lee", photo="a0.jpg", at=MIDDLE)
+    lib.update(**HERE)
+    assert capsys.readouterr().err == "" and lib.person("Ann Lee")["suggested"] > 2
+
+
+def test_paths_lead_into_archives_and_own_crops_are_no_photos(lib):
+    for archive, photo in ("x.zip", "later/a6.jpg"), ("y.zip", "later/a7.jpg"):
+        with zipfile.ZipFile(f"photos/{archive}", "w") as opened:
+            opened.write(photo, "IMG.jpg")
+    lib.export("crops", "photos/crops", **HERE)
+    assert lib.update(**HERE)["photos"] == 26
+    assert lib.photos("Ann Lee")[-1]["path"] == os.path.abspath("photos/y.zip/IMG.jpg")
+
+
+def test_emptied_decisions_are_not_taken_for_a_new_library(lib):
+    write("lib/decisions.sqlite", b"")
+    with pytest.raises(FacereduceError, match="has lost its decisions.sqlite"):
         lib.people()
