@@ -40,13 +40,14 @@ def mark_copies(store: Store, engine: dict[str, Any]) -> None:
     )
     if not new:
         return
-    files, unreachable = _files_with(store, pairs := set(_candidates(store, new)))
+    files, absent = _files_with(store, set(_candidates(store, new)))
     same = list(_same_pictures(store, files, engine)) if files else []
     with catalogue.changing():
         store.place_on_new(photo for digests in same for photo in _join(store, digests))
-        # One whose look-alike is on an unmounted disk is compared again in a later update.
-        waiting = {photo for pair in pairs if unreachable.intersection(pair) for photo in pair}
-        catalogue.run(f"UPDATE photos SET is_compared = 1 WHERE id IN {JSON_LIST}", json_list(set(new) - waiting))
+        catalogue.run(f"UPDATE photos SET is_compared = 1 WHERE id IN {JSON_LIST}", json_list(new))
+        catalogue.run(
+            f"UPDATE photos SET is_compared = 0 WHERE id IN {JSON_LIST}", json_list(absent)
+        )  # for when it is back
 
 
 def _candidates(store: Store, new: list[int]) -> Iterator[tuple[int, int]]:
@@ -61,7 +62,7 @@ def _candidates(store: Store, new: list[int]) -> Iterator[tuple[int, int]]:
 
 
 def _files_with(store: Store, pairs: set[tuple[int, int]]) -> tuple[list[InputFile], set[int]]:
-    """A file for each photo that is there with its look-alike, and the photos that may yet come back."""
+    """A file for each photo that is there with its look-alike, and the photos that are not there."""
     photos = json_list({photo for pair in pairs for photo in pair})
     places = {
         photo: (file, key)
@@ -73,10 +74,8 @@ def _files_with(store: Store, pairs: set[tuple[int, int]]) -> tuple[list[InputFi
     for photo in {photo for pair in pairs if places.keys() >= set(pair) for photo in pair}:
         keys[places[photo][0]] |= possible_keys(places[photo][1])
     files = files_where(store, f"files.id IN {JSON_LIST}", json_list(keys))
-    placed = store.catalogue.column(f"SELECT photo FROM places WHERE photo IN {JSON_LIST}", photos)
-    return [file._replace(wanted=frozenset(keys[id])) for id, file in files.items() if is_readable(file)], set(
-        placed
-    ) - places.keys()
+    readable = [file._replace(wanted=frozenset(keys[id])) for id, file in files.items() if is_readable(file)]
+    return readable, {photo for pair in pairs for photo in pair} - places.keys()
 
 
 def _same_pictures(store: Store, files: list[InputFile], engine: dict[str, Any]) -> Iterator[list[str]]:

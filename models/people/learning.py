@@ -26,6 +26,7 @@ SAME_LOOK, MOST_LOOKS = 0.35, 8
 LOOKS_AT_ONCE, MOST_COMPARED = 64, 1000
 SAME_PERSON, SAMPLE_FACES = 0.45, 2000
 FEWEST_PEOPLE = 8  # for a centre. That of fewer would hold too much of each.
+LEARNT_LENGTH = 0.8  # of the mean of a person's many unit vectors
 WIDENING = 0.03  # of the threshold, for the spread that centring and learning add to strangers' cosines
 
 
@@ -108,8 +109,9 @@ def rule_for(
         return Rule(centre, inf)
     if not measured or not isinstance(bell := measured.strangers, StrangerBell):
         return Rule(0 * centre, round(plain.threshold, 2), None, plain.runner_up_weight)
-    taken_by_centring = bell.mean * share * (2 - share)  # from strangers' cosines
-    threshold = plain.threshold - taken_by_centring + WIDENING * share
+    # Of the strangers' mean cosine, centring leaves only a part. A learnt mean has more of it than one photo does.
+    strangers_mean = bell.mean * (1 - share) ** 2 / LEARNT_LENGTH
+    threshold = plain.threshold - bell.mean + strangers_mean + WIDENING * share
     return Rule(centre, round(plain.threshold, 2), ceil(100 * threshold) / 100)
 
 
