@@ -141,7 +141,7 @@ def main() -> None:
         photos = joined(gallery, archive)
         half = photos.take(np.array([zlib.crc32(name.encode()) % 2 != args.tuning for name in photos.names]))
         cases = {"its own gallery": [(gallery.take(gallery.is_clear), archive)]}
-        cases |= {f"{size} people": random_galleries(half, size) for size in sizes}
+        cases |= {f"a gallery of {size}": random_galleries(half, size) for size in sizes}
         cases["ten photos"] = small_archives(half, 2, 6, 4)
         cases["one person"] = small_archives(half, 1, 99, 0)
         cases["three people fill it"] = small_archives(half, 3, 99, 4)

@@ -183,7 +183,7 @@ class Library:
         """As the command of that name."""
         from facereduce.jobs.report.page import write_report
 
-        write_report(self.results(output), os.fspath(output), shown_as=self.location, **options)
+        write_report(self.results(output), os.fspath(output), library=self.location, **options)
 
     def results(self, output: Path | None = None, embeddings: bool = False) -> str:
         """The path of its rows as they are now, for any job that reads face results. `forget` will reach `output`."""

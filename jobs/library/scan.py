@@ -1,7 +1,6 @@
 """The engine's job for new files. It hashes them and reads their tags, and detects only in contents that are new."""
 
 import json
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +20,7 @@ from facereduce.toolkit import InputFile, Output, Rejection, Sidecar
 if TYPE_CHECKING:
     from facereduce.models.pipeline import pipeline
 
+SHORT_DIGEST = 16
 # A known content has no size and no faces here. `tags` is JSON: those in the sidecars, and then the photo's own.
 SCHEMA = row_schema(embeddings=True).append(pa.field("tags", pa.string()))
 
@@ -37,10 +37,10 @@ class EveryPath(Photos):
 class ScanNewFiles(Faces):
     scan_columns = *Faces.scan_columns, "tags"  # type: ignore[assignment]
 
-    def __init__(self, models: Models, known: Iterable[str], **options: Any) -> None:
-        """`known` are the digests whose faces the library has."""
+    def __init__(self, models: Models, known: str, **options: Any) -> None:
+        """`known` has the first `SHORT_DIGEST` characters of each digest whose faces the library has."""
         super().__init__(keep_embeddings=True, photos=EveryPath(), **options)
-        self.models, self._known = models, np.sort(_short(known))
+        self.models, self._known = models, np.sort(_as_numbers(known))
         self.output_settings = Output(private=True, schema=SCHEMA)
 
     def continue_from(self, about: dict[str, Any]) -> None:
@@ -64,7 +64,7 @@ class ScanNewFiles(Faces):
         return content, json.dumps([facts, tags])
 
     def scan_batch(self, batch: pa.Table) -> pa.Table:
-        digests = _short(batch["key"].to_pylist())
+        digests = _as_numbers("".join(digest[:SHORT_DIGEST] for digest in batch["key"].to_pylist()))
         is_known = np.searchsorted(self._known, digests, "left") != np.searchsorted(self._known, digests, "right")
         new = batch.filter(~is_known)
         found = super().scan_batch(new) if len(new) else SCHEMA.empty_table()
@@ -95,8 +95,8 @@ class ScanNewFiles(Faces):
         return {}  # its output is named after all that it depends on
 
 
-def _short(digests: Iterable[str]) -> np.ndarray:
-    return np.fromiter((int(digest[:16], 16) for digest in digests), np.uint64)
+def _as_numbers(short_digests: str) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex(short_digests), np.uint64)
 
 
 def _date_and_tags(content: bytes) -> tuple[str | None, str]:

@@ -126,7 +126,7 @@ class Update(Choices):
             return
         from facereduce.jobs.library.intake import take_in_files
         from facereduce.jobs.library.running import run_despite_bad_input
-        from facereduce.jobs.library.scan import ScanNewFiles
+        from facereduce.jobs.library.scan import SHORT_DIGEST, ScanNewFiles
 
         # A photo may have failed for a passing cause, such as a worker that ran out of memory.
         waiting += len(
@@ -149,11 +149,8 @@ class Update(Choices):
             ]
             output = store.folder / SCANS / photo_digest(repr(identity).encode())
             output.parent.mkdir(0o700, exist_ok=True)
-            job = ScanNewFiles(
-                self.models(settings.models),
-                (digest for (digest,) in catalogue.execute("SELECT digest FROM photos")),
-                **options,
-            )
+            known = catalogue.value("SELECT group_concat(substr(digest, 1, ?), '') FROM photos", SHORT_DIGEST)
+            job = ScanNewFiles(self.models(settings.models), known or "", **options)
             result = run_despite_bad_input(
                 job, list(files.values()), Location.parse(output), self.engine | {"print_summary": False}
             )

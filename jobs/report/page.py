@@ -28,7 +28,7 @@ def write_report(
     duplicates: str | None = None,
     overwrite: bool = False,
     gallery: str | None = None,
-    shown_as: Location | None = None,
+    library: Location | None = None,
 ) -> None:
     """`gallery` holds the corrections to keep. By default it is the one that named these results."""
     target, location = Location.parse(output), Location.parse(results)
@@ -59,8 +59,9 @@ def write_report(
     ]
     page = render(
         "page.html",
-        title=printable((shown_as or location).name),
-        results=str(shown_as or location),
+        title=printable((library or location).name),
+        results=str(library or location),
+        is_of_library=bool(library),
         finished=finished or datetime.fromtimestamp(written / 1e9),
         limit=result and result.limit,
         origin=about.get("origin") or origin_of(files),
