@@ -67,7 +67,7 @@ class _Plan:
 
         self._notes = {location: Forgotten.at(output.state) for location, output in self._stored.items()}
         earlier = (note.spots.all for note in self._notes.values())  # also those of a `forget` that was killed
-        spots = who.sure.union(who.doubtful, *earlier)
+        spots = who.sure.union(who.doubtful, who.gone, *earlier)
         self._edits: dict[Location, Forgetting] = {}
         for location in [*self._stored, *self._lone]:
             output = self._stored.get(location)

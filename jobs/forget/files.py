@@ -1,7 +1,6 @@
 """Forgetting in files that lie outside an output's records: sidecars, crops that were moved, and reports."""
 
 import io
-import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -104,8 +103,8 @@ def in_crops(
     def delete() -> None:
         for file in doomed:
             file.location.delete()
-            if "/" in file.name and not folder.root and not any(file.location.parent.names()):
-                os.rmdir(file.location.parent.path)  # whose name may be theirs
+            if "/" in file.name and file.location.parent.is_folder() and not any(file.location.parent.names()):
+                file.location.parent.delete_folder()  # whose name may be theirs
 
     if doomed or (marker and not is_export):
         yield Removal(f"{folder}: {len(doomed):,} crops", delete)

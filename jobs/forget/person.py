@@ -58,6 +58,7 @@ class Person:
         self.name, self._threshold, self._choice = name, threshold, choice or ModelChoice()
         self.names = {name}  # and any other under which the results have them
         self.known: set[Spot] = set()  # faces that are theirs whatever the results say
+        self.gone: set[Spot] = set()  # faces that were forgotten before, and may be anyone's
         self.sure: set[Spot] = set()
         self.doubtful: dict[Spot, float] = {}  # with their cosines
         self.others: dict[Spot, str | None] = {}  # with their names

@@ -8,6 +8,7 @@ from itertools import count
 
 from facereduce import FacereduceError
 from facereduce.jobs.library.folder import holds
+from facereduce.jobs.library.wording import plural
 from facereduce.jobs.results.fetch import Original, fetch
 from facereduce.jobs.store.rows import Place
 from facereduce.models.core.errors import BadPhoto
@@ -37,7 +38,7 @@ def copy_photos(places: Sequence[Place], folder: Location, library: Location) ->
                 break
             if entry and entry.size == len(data) and target.read() == data:
                 break
-    print(f"{len(places) - len(problems):,} photos are in {folder}", file=sys.stderr)
+    print(f"{plural(len(places) - len(problems), 'photo is', 'photos are')} in {folder}", file=sys.stderr)
     if problems:
         said = f"{len(problems):,} could not be copied. Mount their disk, or run `facereduce library update`."
         raise FacereduceError("\n  ".join([said, *problems[:MOST_LISTED]]))

@@ -1,7 +1,10 @@
 """`library forget`: one person out of a library, and out of every export that was made from it."""
 
+import os
+
 import numpy as np
 
+from facereduce import FacereduceError
 from facereduce.jobs.forget.command import remove
 from facereduce.jobs.forget.person import Person
 from facereduce.jobs.library.finding import faces_where
@@ -19,6 +22,7 @@ from facereduce.jobs.store.suggestions import confirmed_vectors
 from facereduce.jobs.store.updating import is_being_updated
 from facereduce.jobs.store.verdicts import Face, Kind
 from facereduce.models.pipeline.catalogue import Models
+from facereduce.toolkit import Location
 
 SCRUB_SECONDS = 5
 # A face that they would name, if another of theirs were not in its photo, goes too.
@@ -47,9 +51,10 @@ class _KnownPerson(Person):
 def forget(store: Store, name: str, yes: bool) -> None:
     """It can be run again, for an export that could not be reached."""
     decisions = store.decisions
-    if decisions.forgotten_names().has_name(name := tidy_name(name)):
-        faces = [verdict.face for verdict in decisions.verdicts("kind = ?", Kind.FORGOTTEN)]
-        _remove_from_exports(store, _KnownPerson(store, [name], faces, np.empty(0)), yes, [])
+    if decisions.forgotten_names().has_name(name := tidy_name(name)) and not decisions.find(name, "is_dropped"):
+        who = _KnownPerson(store, [name], [], np.empty(0))
+        who.gone = _spots_of(store, [verdict.face for verdict in decisions.verdicts("kind = ?", Kind.FORGOTTEN)])
+        _remove_from_exports(store, who, yes, [])
         return
     person = decisions.find(name) or decisions.find(name, "is_dropped") or decisions.person(name)
     people, names = _rows_and_names(decisions, person)
@@ -81,16 +86,26 @@ def _remove_from_exports(store: Store, who: Person, yes: bool, also_removed: lis
     for export in exports_in(store.decisions):
         if is_library(export):
             left.append(f"{export}, a library that took people from this one. Run `library forget` on it too")
-        elif exists(export):
-            exports.append(export)
+        elif obstacle := _obstacle_to(export):
+            left.append(f"{export}, which {obstacle}. Once that is mended, run this again")
         else:
-            left.append(f"{export}, which is not there. If it was moved or unmounted, bring it back and run this again")
+            exports.append(export)
     left.append("the gallery's folder, albums, and tags in the sidecars of folders that were not exported to")
     if store.catalogue.is_unfinished() or is_being_updated(store.folder):
         left.append("the photos that an update has yet to name, in which they will be a stranger")
     remove(who, exports, yes, also_removed, left)
     for deleted in (export for export in exports if not exists(export)):
         drop_export(store.decisions, deleted)
+
+
+def _obstacle_to(export: Location) -> str | None:
+    try:
+        if not exists(export):
+            return "is not there, as when moved or unmounted"
+    except (OSError, FacereduceError) as error:
+        return f"cannot be reached ({error})"
+    folder = export if export.root or export.is_folder() else export.parent
+    return None if export.root or os.access(folder.path, os.R_OK | os.W_OK | os.X_OK) else "you may not change"
 
 
 def _faces_of(store: Store, person: int) -> list[Face]:

@@ -1,6 +1,7 @@
 """Bringing a gallery's photos and corrections in among the decisions."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -19,13 +20,14 @@ from facereduce.jobs.store.roots import save_export
 from facereduce.jobs.store.rows import face_rows, places_where
 from facereduce.jobs.store.store import Store
 from facereduce.jobs.store.verdicts import CORRECTION
+from facereduce.models.images.regions import Area
 from facereduce.models.people.gallery import Gallery
 from facereduce.toolkit import InputFile, Location, Workers, photo_digest, unprintable
 
 
 def bring_in_photos(store: Store, folder: GalleryFolder, embedder: EmbedPortraits, workers: Workers) -> None:
     """In place of those that were brought in from that folder before."""
-    portraits, forgotten = Portraits(store.decisions), store.decisions.forgotten_names()
+    portraits, forgotten = Portraits(store.decisions), store.decisions.ever_forgotten()
     digests = {file: digest for file, digest in folder.contents.items() if not forgotten.has_name(person_of(file.id))}
     known = portraits.embeddings()
     vectors = {file.id: known[digest] for file, digest in digests.items() if digest in known}
@@ -85,17 +87,21 @@ def bring_in_corrections(store: Store, folder: GalleryFolder) -> None:
     if not (corrections := Corrections([folder.location], folder.people)).lines:
         return
     corrections.place(lambda: _photos(store))
-    met, named = set(), {}
+    numbers, met = {line: number for number, line in enumerate(corrections.lines)}, []
     for places in places_where(store, "is_here AND photo IS NOT NULL"):
         faces = FlatFaces.of(rows := face_rows(store, places))
-        for line, face in corrections.matches(faces, rows):
-            place, box = places[faces.photo[face]], faces.columns["box"][face].as_py()
-            named[place.digest, *box] = place.face(box), line.name
-            met.add(line)
+        for line, at in corrections.matches(faces, rows):
+            place = places[faces.photo[at]]
+            met.append((line, place.picture, place.face(faces.columns["box"][at].as_py())))
+    corrected: dict[int | None, list[Area]] = defaultdict(
+        list
+    )  # by picture, since the last line for a face counts for its copies too
     with store.decisions.transaction():
-        for face, name in named.values():
-            bring_in(store.decisions, face, name, CORRECTION)
-    corrections.report([line for line in corrections.lines if line not in met])
+        for line, picture, face in sorted(met, key=lambda each: -numbers[each[0]]):
+            if not any(face.area.coincides_with(other) for other in corrected[picture]):
+                corrected[picture].append(face.area)
+                bring_in(store.decisions, face, line.name, CORRECTION)
+    corrections.report(sorted(numbers.keys() - {line for line, _, _ in met}, key=numbers.__getitem__))
 
 
 def _photos(store: Store) -> Iterator[tuple[str, str, str | None]]:

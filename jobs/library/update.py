@@ -63,8 +63,9 @@ class Update(Choices):
             listing.list_changes(store)
             self._bring_in_people(store, known)
             self._scan_new_files(store)
-            if store.catalogue.setting("is_unfinished"):
+            if store.catalogue.is_unfinished():
                 give_ids(store)
+                self._mark_copies(store)
             for folder in (each for each in known if isinstance(each, GalleryFolder)):
                 galleries.bring_in_corrections(store, folder)
             self._finish(store)
@@ -158,16 +159,19 @@ class Update(Choices):
             store.delete(SCANS)
             waiting -= len(files)
 
+    def _mark_copies(self, store: Store) -> None:
+        from facereduce.jobs.library.copies import mark_copies
+
+        self._say("Marking copies")
+        mark_copies(store, self.engine | {"quiet": True})
+
     def _finish(self, store: Store) -> None:
         catalogue = store.catalogue
         ungrouped = "SELECT 1 FROM faces WHERE person IS NULL AND may_group AND group_number IS NULL LIMIT 1"
         if catalogue.is_unfinished() or store.is_behind() or catalogue.value(ungrouped):
-            from facereduce.jobs.library.copies import mark_copies
             from facereduce.jobs.library.groups import group_new_faces
 
             catalogue.set("is_unfinished", True)
-            self._say("Marking copies")
-            mark_copies(store, self.engine | {"quiet": True})
             self._say("Naming")
             store.catch_up(with_new_faces=True)
             self._say("Grouping")

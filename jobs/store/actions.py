@@ -22,7 +22,7 @@ def say_of(decisions: Decisions, faces: list[Face], kind: Kind, person: int | No
 
 def name(decisions: Decisions, faces: list[Face], name: str) -> None:
     with decisions.transaction():
-        say_of(decisions, faces, Kind.IS, decisions.find(name) or _new_person(decisions, name))
+        say_of(decisions, faces, Kind.IS, decisions.find(name) or decisions.add_person(name))
 
 
 def rename(decisions: Decisions, old: str, new: str) -> bool:
@@ -31,7 +31,7 @@ def rename(decisions: Decisions, old: str, new: str) -> bool:
         person, other = decisions.person(old), decisions.find(new)
         merges = other not in (None, person)
         _new_action(decisions, "merge" if merges else "rename", person)
-        _set_successor(decisions, person, other if merges else _new_person(decisions, new))
+        _set_successor(decisions, person, other if merges else decisions.add_person(new))
     return merges
 
 
@@ -56,7 +56,7 @@ def undo(decisions: Decisions) -> Undone:
 def forget(decisions: Decisions, people: list[int], names: list[str], faces: list[Face]) -> None:
     """`people` are all the rows of one person."""
     with decisions.transaction():
-        ids, forgotten = json_list(people), decisions.forgotten_names()
+        ids, forgotten = json_list(people), decisions.ever_forgotten()
         forgotten.add(names, ())
         decisions.set("forgotten", forgotten.stored_names())
         decisions.note_changes([*people, *decisions.digests_said_of(people)])
@@ -70,14 +70,6 @@ def forget(decisions: Decisions, people: list[int], names: list[str], faces: lis
 
 def _new_action(decisions: Decisions, kind: str, person: int | None) -> int:
     return decisions.run("INSERT INTO actions VALUES (NULL, ?, ?, ?)", kind, person, time.time())
-
-
-def _new_person(decisions: Decisions, name: str) -> int:
-    """A name that was forgotten may be given again, as to a namesake."""
-    if (forgotten := decisions.forgotten_names()).has_name(name):
-        forgotten.allow(name)
-        decisions.set("forgotten", forgotten.stored_names())
-    return decisions.add_person(name)
 
 
 def _restore_name(decisions: Decisions, person: int, name: str) -> None:

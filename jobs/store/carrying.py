@@ -34,7 +34,7 @@ def share_among_copies(decisions: Decisions, digests: Sequence[str]) -> None:
 
 
 def _copy(decisions: Decisions, digest: str, to_digest: str, source: str, with_tags: bool) -> None:
-    there = {(each.action, *each.face.box, each.kind, each.person) for each in decisions.verdicts_on([to_digest])}
-    for action, _, face, kind, person in decisions.verdicts_on([digest]):
-        if (action, *face.box, kind, person) not in there and (with_tags or action != TAG):
-            decisions.add_verdicts([face._replace(digest=to_digest, source=source)], kind, person, action)
+    there = {verdict.id for verdict in decisions.verdicts_on([to_digest])}
+    for action, id, face, kind, person in decisions.verdicts_on([digest]):
+        if id not in there and (with_tags or action != TAG):
+            decisions.add_verdicts([face._replace(digest=to_digest, source=source)], kind, person, action, id)

@@ -34,7 +34,10 @@ class Database:
         if not path.exists():  # its journals get its mode
             os.close(os.open(path, os.O_CREAT, 0o600))
         with self.plain_errors():
-            self._connection = sqlite3.connect(path, WAIT_SECONDS, isolation_level=None)
+            # Even a reader needs to write beside a file that has a log, unless that file can never change.
+            is_frozen = not os.access(path.parent, os.W_OK) and not path.with_name(f"{path.name}-wal").exists()
+            uri = f"{path.absolute().as_uri()}?immutable={is_frozen:d}"
+            self._connection = sqlite3.connect(uri, WAIT_SECONDS, isolation_level=None, uri=True)
             self.execute, self.executemany = self._connection.execute, self._connection.executemany
             # What is deleted is overwritten, and no name or embedding goes into a temporary file.
             self._connection.executescript(f"PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; {self.pragmas}")

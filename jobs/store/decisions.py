@@ -25,7 +25,8 @@ CREATE TABLE people (
 CREATE INDEX people_by_name ON people (whole_name);
 CREATE INDEX people_by_successor ON people (became);
 CREATE TABLE verdicts (
-    id INTEGER PRIMARY KEY, action INTEGER NOT NULL,
+    id INTEGER PRIMARY KEY AUTOINCREMENT, action INTEGER NOT NULL,
+    original INTEGER,  -- if it was copied from another content, the id that it had first, which gives its order
     digest TEXT NOT NULL, source TEXT NOT NULL, width INTEGER NOT NULL, height INTEGER NOT NULL,
     x1 REAL NOT NULL, y1 REAL NOT NULL, x2 REAL NOT NULL, y2 REAL NOT NULL, kind TEXT NOT NULL, person INTEGER
 );
@@ -95,7 +96,7 @@ class Decisions(Database):
 
     def person_brought_in_as(self, name: str) -> int | None:
         """Tags and galleries may still have a former name. None if it has been forgotten."""
-        if self.forgotten_names().has_name(name):
+        if self.ever_forgotten().has_name(name):
             return None
         return self.find(name) or self.find(name, "became IS NOT NULL") or self.add_person(name)
 
@@ -107,22 +108,33 @@ class Decisions(Database):
             person,
         )
 
-    def forgotten_names(self) -> Forgotten:
+    def ever_forgotten(self) -> Forgotten:
+        """No tag or gallery brings these names in."""
         return Forgotten(*self.setting("forgotten", ()))
+
+    def forgotten_names(self) -> Forgotten:
+        """Less those that the user has given again, as to a namesake."""
+        forgotten = self.ever_forgotten()
+        for name in self.names().values() if forgotten else ():
+            forgotten.allow(name)
+        return forgotten
 
     # Verdicts
 
     def verdicts(self, condition: str, *parameters: object) -> list[Verdict]:
-        rows = self.rows(f"SELECT action, id, kind, person, {_FACE} FROM verdicts WHERE {condition}", *parameters)
+        query = f"SELECT action, coalesce(original, id), kind, person, {_FACE} FROM verdicts WHERE {condition}"
+        rows = self.rows(query, *parameters)
         return sorted(Verdict(action, id, Face(*face), Kind(kind), person) for action, id, kind, person, *face in rows)
 
     def verdicts_on(self, digests: Iterable[str]) -> list[Verdict]:
         return self.verdicts(f"digest IN {JSON_LIST}", json_list(digests))
 
-    def add_verdicts(self, faces: Iterable[Face], kind: Kind, person: int | None, action: int) -> None:
-        rows = [(action, *face, kind, person) for face in faces]
-        self.executemany("INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        self.note_changes({digest for _, digest, *_ in rows})
+    def add_verdicts(
+        self, faces: Iterable[Face], kind: Kind, person: int | None, action: int, original: int | None = None
+    ) -> None:
+        rows = [(action, original, *face, kind, person) for face in faces]
+        self.executemany("INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self.note_changes({digest for _, _, digest, *_ in rows})
 
     def digests_said_of(self, people: Iterable[int]) -> list[str]:
         return self.column(f"SELECT DISTINCT digest FROM verdicts WHERE person IN {JSON_LIST}", json_list(people))

@@ -179,3 +179,13 @@ def test_one_person_under_several_names_does_not_raise_the_threshold(lib):
         lib.name(f"Other {photo}", photo=f"{photo}.jpg", at=MIDDLE)
     lib.name("Cy", photo="c0.jpg", at=MIDDLE)
     assert named(lib, "Cy") == "c1 c2 c3 c4 c5"
+
+
+def test_the_last_correction_counts_for_all_copies(lib):
+    Image.open("photos/c0.jpg").resize((375, 375), Image.Resampling.LANCZOS).save("photos/big.jpg")
+    on_original, on_copy = "c0.jpg,125,125,", "big.jpg,190,190,"
+    for lines in [on_original + "A", on_copy + "B"], [on_original + "A"], [on_original + "B"], [on_copy + "A"]:
+        write("fixes/corrections.csv", "\n".join(["image_id,x,y,name", *lines]))
+        for _ in range(2):
+            lib.update(gallery="fixes", **HERE)
+            assert named(lib, f"{lines[-1][-1]}!") == "big c0"

@@ -14,6 +14,7 @@ from facereduce.jobs.faces import Faces
 from facereduce.jobs.faces.match import Match
 from facereduce.jobs.store.store import Store
 from facereduce.jobs.store.updating import sole_update
+from facereduce.toolkit import Location
 
 LOCAL = "--local", "-q"
 
@@ -191,3 +192,32 @@ def test_one_person_of_a_library_takes_no_name_from_another_gallery(lib):
     lib.name("Bo Berg", photo="b0.jpg", at=MIDDLE)
     os.remove("gallery/Ann Lee.jpg")
     assert FaceFinder(["lib:Ann Lee", "gallery"])("photos/b0.jpg")[0].name == "Bo Berg"
+
+
+def test_a_forgotten_name_that_is_given_again_lets_no_gallery_back_and_can_be_forgotten_again(lib):
+    lib.forget("Ann Lee", yes=True)
+    lib.name("Ann Lee", photo="c0.jpg", at=MIDDLE), lib.undo()
+    lib.update("later", gallery="gallery", **HERE)
+    assert names(lib)["a6"] is None
+    lib.name("Ann Lee", photo="c0.jpg", at=MIDDLE)
+    lib.export("xmp", "sidecars", **HERE)
+    assert len(files_holding("sidecars", b">Ann Lee<")) == 8
+    lib.forget("Ann Lee", yes=True)
+    assert files_holding(".", b"Ann Lee") == []
+
+
+def test_forget_cleans_a_bucket_and_goes_on_past_one_that_cannot_be_reached(lib, bucket, monkeypatch, capsys):
+    lib.export("crops", f"{bucket}/crops", **HERE), lib.export("faces", "faces.csv", **HERE)
+    is_folder = Location.is_folder
+
+    def unreachable(location):
+        if location.root:
+            raise OSError("no route")
+        return is_folder(location)
+
+    with monkeypatch.context() as outage:
+        outage.setattr(Location, "is_folder", unreachable)
+        lib.forget("Ann Lee", yes=True)
+    assert "cannot be reached (no route)" in capsys.readouterr().out and files_holding(".", b"Ann Lee") == []
+    lib.forget("Ann Lee", yes=True)
+    assert sorted(Location.parse(f"{bucket}/crops").names()) == ["Bo Berg", "_SUCCESS", "_facereduce"]

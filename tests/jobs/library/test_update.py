@@ -287,3 +287,20 @@ def test_emptied_decisions_are_not_taken_for_a_new_library(lib):
     write("lib/decisions.sqlite", b"")
     with pytest.raises(FacereduceError, match="has lost its decisions.sqlite"):
         lib.people()
+
+
+def test_a_scan_gives_a_new_library_its_options_and_must_have_an_old_ones(lib, detected):
+    run(Faces(keep_embeddings=True, min_face="7%"), "later", "scan", **HERE)
+    with pytest.raises(FacereduceError, match="--min-face 7%, and the library has 20"):
+        lib.update(scan="scan", **HERE)
+    Library("new").update(scan="scan", **HERE)
+    lib.update(min_face=20.0, **HERE)
+    assert Library("new").about()["min_face"] == "7%" and detected == []
+
+
+def test_a_library_that_cannot_be_written_can_be_read(lib, monkeypatch):
+    before = lib.people(), list(lib.rows())
+    monkeypatch.setattr(os, "access", lambda path, mode: False)
+    assert (lib.people(), list(lib.rows())) == before
+    with pytest.raises(FacereduceError, match="readonly"):
+        lib.rename("Ann Lee", "Ann")
