@@ -16,7 +16,13 @@ from facereduce.models.compute.frames import Frames
 from facereduce.models.core.boxes import best_of_views, suppress
 from facereduce.models.core.detections import Detections
 from facereduce.models.core.stopwatch import Stopwatch
-from facereduce.models.detectors.yunet.hints import FAINT_SCORE, are_pale, hints_among, with_unforeseen_faces
+from facereduce.models.detectors.yunet.hints import (
+    FAINT_SCORE,
+    LARGEST_HINT,
+    are_pale,
+    hints_among,
+    with_unforeseen_faces,
+)
 from facereduce.models.detectors.yunet.network import STRIDES
 from facereduce.models.detectors.yunet.tiles import Tiles, around, tiles_of, whole
 
@@ -74,6 +80,9 @@ class Scan:
         hints = self._hints(level, is_guided, *coarser)
         regions = np.concatenate([whole(np.flatnonzero(is_needed & ~is_guided), sizes), around(hints, sizes)])
         cells = self._likely_cells(frames, regions, least_score)
+        # A region shows a large find without its surroundings, and an ear may then pass for a face.
+        is_doubtful = (cells.sizes.max(axis=1) >= LARGEST_HINT) & (cells.scores < SURE_OF_LARGE)
+        cells = cells.take(~(is_doubtful & is_guided[cells.photo]))
         is_small_face = (cells.scores >= self._least_score) & (cells.sizes.max(axis=1) < 4 * SMALLEST_FACE)
         again = with_unforeseen_faces(cells.take(is_small_face & is_guided[cells.photo]), hints)
         return Detections.joined([cells, self._likely_cells(frames, whole(again, sizes), least_score)])
