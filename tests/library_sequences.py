@@ -78,7 +78,8 @@ class Story:
                 denied.add((subject, name))
             else:
                 confirmed |= dict.fromkeys(subject, name)
-        return confirmed, denied - {*confirmed.items()}
+            denied -= {*confirmed.items()}
+        return confirmed, denied
 
     # Changes to the photos
 
