@@ -76,7 +76,7 @@ class Group(FaceJob):
         return pa.table(columns).filter(pc.and_(faces.columns["name"].is_null(), faces.columns["embedding"].is_valid()))
 
     def reduce_batch(self, batch: pa.Table) -> pa.Table:
-        from facereduce.models.people.clustering import cluster
+        from facereduce.models.people.clustering import cluster, numbered_by_size
 
         # By id, so that the groups do not depend on how the results were split.
         order = pc.sort_indices(batch, [(name, "ascending") for name in ("image_id", "source", "face")]).to_numpy()
@@ -99,11 +99,10 @@ class Group(FaceJob):
         quality = faces["quality"].to_numpy().copy()
         quality[usable] *= typical
 
-        _, first, member, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
-        numbers = np.lexsort([first, -sizes]).argsort() + 1
-        self.increment("groups", int(np.sum(sizes > 1)))
-        self.increment("faces_in_groups", int(sizes[sizes > 1].sum()))
-        columns = [faces["image_id"], faces["face"], numbers[member], sizes[member], quality.round(3)]
+        numbers, sizes = numbered_by_size(labels)
+        self.increment("groups", int(numbers[sizes > 1].max(initial=0)))
+        self.increment("faces_in_groups", int(np.sum(sizes > 1)))
+        columns = [faces["image_id"], faces["face"], numbers, sizes, quality.round(3)]
         return pa.table([*columns, faces["source"], faces["box"]], schema=SCHEMA)
 
     def _threshold_for(self, vectors: np.ndarray) -> float:

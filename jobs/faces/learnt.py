@@ -46,7 +46,7 @@ class LearntNames:
             np.concatenate(packed)[firsts],
             dict(enumerate(Taught(np.stack(each)) for each in confirmed.values())),
         )
-        self._people, self._cosines, _ = learn_names(
+        self._people, self._cosines = learn_names(
             archive, np.ones(len(archive), bool), taught, measured, false_name_rate, threshold
         )
         self._names, self._near_certain = pa.array(confirmed, pa.string()), measured.near_certain

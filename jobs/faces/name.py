@@ -1,7 +1,6 @@
 """Giving scanned faces their names: from a gallery, then by its corrections, and never those of the forgotten."""
 
 import hashlib
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +19,7 @@ from facereduce.jobs.results.forgotten import Forgotten
 from facereduce.jobs.results.names import mentions, one_spelling_each, whole_name
 from facereduce.jobs.results.spots import Spot
 from facereduce.jobs.store.as_gallery import LibraryPeople
+from facereduce.jobs.store.roots import as_list
 from facereduce.models.people.gallery import Gallery
 from facereduce.models.pipeline.catalogue import Models, Path, how_to_name
 from facereduce.toolkit import Location, Workers
@@ -28,11 +28,6 @@ MOST_PRINTED, MOST_RECORDED = 10, 200  # of a gallery's warnings
 GALLERY_WARNINGS = "cache/gallery.txt"  # in an output's `_facereduce`
 Galleries = Path | Sequence[Path]  # each is a folder, `LIB` or `LIB:Name`
 Portrait = tuple[str, str, np.ndarray]  # a person, a file and its embedding
-
-
-def paths_in(paths: Galleries | None) -> list[Any]:
-    """One, several or none."""
-    return [paths] if paths and isinstance(paths, str | os.PathLike | Location) else list(paths or ())  # type: ignore[arg-type]
 
 
 def open_gallery(path: Path) -> LibraryPeople | GalleryFolder:
@@ -51,7 +46,7 @@ class Naming:
         self.false_name_rate, self.threshold = false_name_rate, threshold
         self.gallery: Gallery | None = None
         self.learnt: LearntNames | None = None
-        sources = [open_gallery(each) for each in dict.fromkeys(paths_in(galleries))]
+        sources = [open_gallery(each) for each in dict.fromkeys(as_list(galleries or None))]
         self._folders = [each for each in sources if isinstance(each, GalleryFolder)]
         self._libraries = [each for each in sources if isinstance(each, LibraryPeople)]
         # Messages and records name one. A folder is preferred, since it may hold corrections.

@@ -5,7 +5,7 @@ import numpy as np
 from facereduce.jobs.store.catalogue import Catalogue
 from facereduce.jobs.store.store import Store
 from facereduce.models.core.thresholds import MOST_COMPARED, derived_for_grouping
-from facereduce.models.people.clustering import ROWS_AT_ONCE, cluster
+from facereduce.models.people.clustering import ROWS_AT_ONCE, cluster, numbered_by_size
 from facereduce.models.people.gallery import nearest
 from facereduce.models.people.packing import unpack
 
@@ -72,10 +72,9 @@ def _half_floats(archive: np.ndarray, faces: np.ndarray) -> np.ndarray:
 
 def _numbered(catalogue: Catalogue, labels: np.ndarray) -> np.ndarray:
     """With numbers that no group has had, the largest first."""
-    _, first, member, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
-    last = catalogue.setting("last_group", 0)
-    catalogue.set("last_group", last + int(np.sum(sizes > 1)))
-    return np.where(sizes > 1, last + 1 + np.lexsort([first, -sizes]).argsort(), ALONE)[member]
+    (numbers, sizes), last = numbered_by_size(labels), catalogue.setting("last_group", 0)
+    catalogue.set("last_group", last + int(numbers[sizes > 1].max(initial=0)))
+    return np.where(sizes > 1, last + numbers, ALONE)
 
 
 def _set_groups(catalogue: Catalogue, faces: np.ndarray, numbers: np.ndarray) -> None:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from facereduce import Result
 from facereduce.jobs.faces.group import LEAST_WIDTH
@@ -123,9 +122,7 @@ def _add_photos(catalogue: Catalogue, rows: pa.Table) -> list[int]:
     ids[~is_clear] = catalogue.ids_without_vector(int(np.sum(~is_clear)))
     if is_clear.any():
         ids[is_clear] = catalogue.add_vectors(faces.packed(is_clear))
-    landmarks = (
-        pc.list_flatten(pc.list_flatten(faces.columns["landmarks"])).to_numpy().astype(np.float32).reshape(-1, 10)
-    )
+    landmarks = faces.landmarks.astype(np.float32).reshape(-1, 10)
     columns = (
         ids.tolist(),
         (first + faces.photo).tolist(),

@@ -14,6 +14,7 @@ from facereduce.jobs.library.status import status_of
 from facereduce.jobs.library.wording import changes_in_words, status_lines, undone_in_words
 from facereduce.jobs.results.names import tidy_name
 from facereduce.jobs.store import actions
+from facereduce.jobs.store.roots import as_list, save_export
 from facereduce.jobs.store.rows import all_rows, face_rows
 from facereduce.jobs.store.store import Store
 from facereduce.jobs.store.verdicts import Kind
@@ -39,8 +40,8 @@ class Library:
         from facereduce.jobs.library.update import Update
 
         own = {each.name: options.pop(each.name) for each in fields(Update) if each.name in options}
-        own |= {name: _as_list(own.get(name)) for name in ("gallery", "scan", "drop")}
-        own["photos"] = [path for each in (*photos, own.get("photos")) for path in _as_list(each)]
+        own |= {name: as_list(own.get(name)) for name in ("gallery", "scan", "drop")}
+        own["photos"] = [path for each in (*photos, own.get("photos")) for path in as_list(each)]
         Options(**options)  # which refuses an unknown one
         before, after = Update(**own, engine=options).perform(self.location)
         changed = {name: count - before[name] for name, count in after.items() if isinstance(count, int)}
@@ -73,7 +74,7 @@ class Library:
         if date and not re.fullmatch(r"\d{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?)?", date := str(date)):
             raise FacereduceError(f"a date is a year, a month or a day, such as 2023-06, and not {date}")
         with self._reading() as store:
-            owners = [store.decisions.person(name) for name in _as_list(with_people)]
+            owners = [store.decisions.person(name) for name in as_list(with_people)]
             places = finding.photos_with(
                 store, owners + ([] if group is None else [finding.owner_of(store, group)]), date, folder
             )
@@ -197,7 +198,6 @@ class Library:
     def note_export(self, output: Path) -> None:
         """Has `forget` reach an output that is about to be made from this library."""
         from facereduce.jobs.library.folder import holds
-        from facereduce.jobs.store.roots import save_export
 
         if holds(self.location, location := Location.parse(output)):
             raise FacereduceError(f"{location} would lie in the library. Write it elsewhere.")
@@ -214,10 +214,6 @@ class Library:
         with Store.open(self.location) as store:
             yield store
             store.catch_up()
-
-
-def _as_list(paths: Any) -> list[Any]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
 
 
 def _checked(name: str) -> str:

@@ -80,6 +80,15 @@ class FlatFaces:
         return matrix(self.columns["box"]).reshape(-1, 4)
 
     @property
+    def landmarks(self) -> np.ndarray:
+        """[faces, 5, 2], with zeros for a face that has none, as when only a tag shows it."""
+        points, column = np.zeros((len(self.photo), 5, 2)), self.columns["landmarks"]
+        points[column.is_valid().to_numpy(False)] = (
+            pc.list_flatten(pc.list_flatten(column)).to_numpy().reshape(-1, 5, 2)
+        )
+        return points
+
+    @property
     def widths(self) -> np.ndarray:
         return self.boxes[:, 2] - self.boxes[:, 0]
 
@@ -111,8 +120,7 @@ class FlatFaces:
         return vectors
 
     def packed(self, chosen: np.ndarray) -> np.ndarray:
-        landmarks = pc.list_flatten(pc.list_flatten(self.columns["landmarks"].filter(chosen))).to_numpy()
-        return pack(self.embeddings[chosen], landmarks.reshape(-1, 5, 2))
+        return pack(self.embeddings[chosen], self.landmarks[chosen])
 
     def cosines_with(self, vector: np.ndarray) -> np.ndarray:
         """Minus infinity for a face that has no embedding."""

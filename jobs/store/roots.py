@@ -1,7 +1,7 @@
 """The folders that a library remembers: those of its photos, and its exports."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from facereduce.jobs.store.decisions import Decisions
 from facereduce.toolkit import Location
@@ -38,6 +38,11 @@ def save_export(decisions: Decisions, location: Location) -> None:
 
 def drop_export(decisions: Decisions, location: Location) -> None:
     decisions.run("DELETE FROM exports WHERE store = ? AND path = ?", *_stored(location))
+
+
+def as_list(given: Any) -> list[Any]:
+    """For an argument that may be one path or name, several, or None."""
+    return [given] if isinstance(given, str | os.PathLike | Location) else list(given or ())
 
 
 def exists(location: Location) -> bool:

@@ -43,6 +43,12 @@ def cluster(vectors: np.ndarray, photo: np.ndarray, threshold: float, new: np.nd
     return np.array([root(face) for face in range(len(vectors))], np.int64)
 
 
+def numbered_by_size(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each face, its group's number, from 1 with the largest first, and its group's size."""
+    _, first, member, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
+    return (np.lexsort([first, -sizes]).argsort() + 1)[member], sizes[member]
+
+
 def _pairs_closest_first(
     vectors: np.ndarray, photo: np.ndarray, threshold: float, new: np.ndarray | None
 ) -> np.ndarray:

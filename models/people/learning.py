@@ -184,7 +184,7 @@ def learn_names(
     measured: Thresholds | None,
     false_name_rate: float,
     threshold: float | None = None,
-) -> tuple[np.ndarray, np.ndarray, Rule]:
+) -> tuple[np.ndarray, np.ndarray]:
     """All at once: for each packed face its person or -1, and its cosine."""
     looks = [look for person, each in taught.items() for look in looks_of(person, each.confirmed)]
     centre, share = centre_of(archive)
@@ -198,4 +198,4 @@ def learn_names(
         is_better = learnt.cosines > cosines[learnt.faces]
         people[learnt.faces[is_better]] = looks[learnt.look].person
         cosines[learnt.faces[is_better]] = learnt.cosines[is_better]
-    return people, cosines, rule
+    return people, cosines

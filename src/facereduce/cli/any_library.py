@@ -8,10 +8,13 @@ if TYPE_CHECKING:
 
 
 def library_at(path: str) -> "Library | None":
-    from facereduce.jobs.library.library import Library
     from facereduce.jobs.store.as_gallery import library_in
 
-    return Library(path) if (found := library_in(path)) and found[1] is None else None
+    if not (found := library_in(path)) or found[1] is not None:
+        return None
+    from facereduce.jobs.library.library import Library  # only now, so that other commands start no later
+
+    return Library(path)
 
 
 def as_results(paths: Iterable[str], output: str | None = None, embeddings: bool = False) -> list[str]:
