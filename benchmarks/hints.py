@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import torch
 from measure import SHARED, row, table
 from PIL import Image, ImageOps
+from torchvision.ops import box_iou
 
 
 def backlit(image: Image.Image) -> Image.Image:
@@ -44,6 +46,12 @@ def scattered_faces(scenes: list[Path], side: int, mode: str) -> Iterator[Image.
         yield image.convert(mode)
 
 
+def count_shared(found: list, findable: list) -> int:
+    """By their boxes, so that an extra face does not hide a missed one."""
+    own, others = (torch.tensor([face.box for face in each]).reshape(-1, 4) for each in (found, findable))
+    return int((box_iou(own, others) >= 0.5).any(dim=0).sum())
+
+
 if __name__ == "__main__":
     from facereduce import FaceFinder
 
@@ -62,5 +70,6 @@ if __name__ == "__main__":
     table("Faces", "By hints", "Everywhere", "Share")
     for name, images in sets.items():
         images = list(images)
-        found, findable = (sum(map(len, finder.batch(images))) for finder in finders)
+        by_hints, everywhere = (finder.batch(images) for finder in finders)
+        found, findable = sum(map(count_shared, by_hints, everywhere)), sum(map(len, everywhere))
         row(name, found, findable, f"{found / findable:.0%}")

@@ -46,7 +46,8 @@ def test_the_tutorial(shared, models, tmp_path):
     write(photos / "new/party.jpg", most[-1].read_bytes())
     shutil.copy(fewer[3], tmp_path / "visitor.jpg")
     write(photos / "Summit/both.jpg", (photos / "together.jpg").read_bytes())
-    assert {"alan-0.jpg", "alan-1.jpg", "alan-2.jpg", "together.jpg"} < set(printed_by(second_month))
+    with_alan = ["Summit/both.jpg", "alan-0.jpg", "alan-1.jpg", "alan-2.jpg", "together-copy.jpg", "together.jpg"]
+    assert sorted(printed_by(second_month)) == with_alan
     names = {
         row["image_id"]: {face["name"] for face in row["faces"]} - {None} for row in Library(tmp_path / "lib").rows()
     }

@@ -10,7 +10,7 @@ from facereduce.models.core.detections import Detections
 HINT_SCORE = 0.1
 # A small face that stands alone scores less than that, but more than the rest of its photo.
 FAINT_SCORE, FAINT_HINTS = 0.01, 4
-MOST_UNFORESEEN = 0.08  # of a photo's small faces
+MOST_UNFORESEEN = 0.08  # of the cells that found a photo's small faces
 BLOCK = 64  # pixels. The faint hints of a photo lie in different blocks of this side.
 LARGEST_HINT = 160  # pixels. A larger face is seen well enough without a finer pass.
 LEAST_COLOUR = 5  # of 255. Nine in ten colour photos have more.
@@ -29,7 +29,7 @@ def hints_among(cells: Detections) -> Detections:
 
 
 def with_unforeseen_faces(faces: Detections, hints: Detections) -> np.ndarray:
-    """The photos in which many faces had no clear hint. They may well have more such faces than faint hints."""
+    """The photos in which a good share of the finds had only a faint hint. Four of those may not cover all faces."""
     unforeseen = np.bincount(faces.photo, ~_are_foreseen(faces, hints))
     return np.flatnonzero(unforeseen > MOST_UNFORESEEN * np.bincount(faces.photo))
 
