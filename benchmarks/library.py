@@ -86,7 +86,7 @@ def build(folder: Path, photos: int) -> None:
     first = library(
         "update", folder / "lib", folder / "photos", "--scan", folder / "scan.parquet", *GALLERY, memory=True
     )
-    for group in range(1, NAMED + 1):
+    for group in range(1, min(NAMED, len(people) // 2) + 1):
         Library(folder / "lib").name(f"Person {group}", group=group)
     library("update", folder / "lib")
     (folder / "first.json").write_text(json.dumps(first[:2]))

@@ -11,7 +11,7 @@ import pytest
 from rig import Rig, free_port
 from support import HERE, ROOT, SAMPLES, SHARED, WEIGHTS, need, write
 
-from facereduce import run
+from facereduce import Library, run
 from facereduce.jobs.faces import Faces
 from facereduce.models.detectors.yunet import YuNet
 from facereduce.models.embedders.sface import SFace
@@ -53,6 +53,35 @@ def scenes(shared):
     return sorted((shared / "data/wider/photos").iterdir())
 
 
+@pytest.fixture(scope="session")
+def home_as_made(shared, models, tmp_path_factory):
+    """Six photos of each of four people, of whom Ann and Bo are in the gallery, and their library. Read only."""
+    folder, lfw = tmp_path_factory.mktemp("home"), shared / "data/lfw/photos"
+    people = {"Ann Lee": "Silvio_Berlusconi", "Bo Berg": "Tony_Blair", "cy": "Hugo_Chavez", "di": "Paul_Bremer"}
+    for name in "photos", "gallery", "later":
+        (folder / name).mkdir()
+    for name, person in people.items():
+        first, *others = sorted((lfw / person).iterdir())
+        if name[0].isupper():
+            shutil.copy(first, folder / f"gallery/{name}.jpg")
+        for number, path in enumerate(others[:8]):
+            shutil.copy(path, folder / ("photos" if number < 6 else "later") / f"{name[0].lower()}{number}.jpg")
+    Library(folder / "lib").update(folder / "photos", gallery=folder / "gallery", **HERE)
+    return folder
+
+
+@pytest.fixture
+def lib(home_as_made, tmp_path, monkeypatch):
+    """In a copy of its own, as the current folder."""
+    monkeypatch.chdir(shutil.copytree(home_as_made, tmp_path / "home"))
+    hidden = home_as_made.rename(home_as_made.with_name("hidden"))  # so that the copy seems to have moved
+    try:
+        assert Library("lib").status()["roots"] == [str(Path("photos").absolute())]
+    finally:
+        hidden.rename(home_as_made)
+    return Library("lib")
+
+
 def source_of(commit, folder):
     source = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     need(source.returncode == 0, "the earlier releases are not in this checkout's history")
@@ -77,6 +106,22 @@ def second_release(tmp_path_factory):
 def portraits(tmp_path):
     """The two bundled photos, which also make a gallery of two people."""
     return Path(shutil.copytree(SAMPLES, tmp_path / "portraits"))
+
+
+@pytest.fixture(scope="session")
+def third_release(tmp_path_factory):
+    """The first with a library."""
+    return source_of("29d989e", tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    need(chromium := shutil.which("chromium"), "chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=chromium, args=[only_loopback])
 
 
 @pytest.fixture(scope="session")

@@ -31,12 +31,9 @@ def find(results: Sources, photo: str, top: int | None = None, **models: Any) ->
     files = list_inputs(results, FaceRows())
     with model_errors_are_fatal():
         used = models_of(about_embeddings(files), ModelChoice(**models))
-        probe = _main_face(Location.parse(photo), used)
-    least = -np.inf
-    if top is None and used.thresholds and not used.thresholds.runner_up_weight:
-        least = used.thresholds.strangers.reached_by(0.001, 1, 1.0)
-    elif top is None:
-        top = WITHOUT_A_THRESHOLD
+        probe, remarks = main_face((location := Location.parse(photo)).read(), str(location), used)
+    sys.stderr.writelines(f"{remark}\n" for remark in remarks)
+    least, top = default_cut(used) if top is None else (-np.inf, top)
     pieces = [
         Piece(file, at, min(file.size, at + PIECE_BYTES)) for file in files for at in range(0, file.size, PIECE_BYTES)
     ]
@@ -47,10 +44,18 @@ def find(results: Sources, photo: str, top: int | None = None, **models: Any) ->
     return sorted(found, key=lambda each: (-each.similarity, each.image_id))[: top or None]
 
 
-def _main_face(photo: Location, models: Models) -> np.ndarray:
+def default_cut(models: Models) -> tuple[float, int | None]:
+    """The least cosine, and the most photos."""
+    if models.thresholds and not models.thresholds.runner_up_weight:
+        return models.thresholds.strangers.reached_by(0.001, 1, 1.0), None
+    return -np.inf, WITHOUT_A_THRESHOLD
+
+
+def main_face(data: bytes, photo: str, models: Models) -> tuple[np.ndarray, list[str]]:
+    """Its embedding, and remarks for the user. `photo` is what those call it."""
     from facereduce.models.pipeline.pipeline import Search, load_pipeline
 
-    faces = load_pipeline(models, "cpu")([photo.read()], Search())
+    faces = load_pipeline(models, "cpu")([data], Search())
     try:
         if faces.errors:
             raise BadPhoto(faces.errors[0])
@@ -59,11 +64,12 @@ def _main_face(photo: Location, models: Models) -> np.ndarray:
         advice = " Crop it to the one you mean." if len(faces.found.photo) else ""
         raise FacereduceError(f"{photo}: {error}.{advice}") from None
     assert faces.identities
+    remarks = []
     if flaw := faces.identities.flaws[main]:
-        print(f"The face in {photo} {flaw}, so poor faces of anyone may rank high.", file=sys.stderr)
+        remarks.append(f"The face in {photo} {flaw}, so poor faces of anyone may rank high.")
     if (count := len(faces.found.photo)) > 1:
-        print(f"{photo} has {count} faces. The largest and most central one is looked for.", file=sys.stderr)
-    return faces.identities.embeddings[main].numpy()
+        remarks.append(f"{photo} has {count} faces. The largest and most central one is looked for.")
+    return faces.identities.embeddings[main].numpy(), remarks
 
 
 def _likest(piece: Piece, probe: np.ndarray, least: float, top: int | None) -> Iterator[Found]:

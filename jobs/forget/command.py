@@ -1,7 +1,7 @@
 """`forget`: looks at every output, says what it finds, and with consent removes it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from facereduce.jobs.results.spots import Spot
 from facereduce.models.pipeline.catalogue import ModelChoice
 from facereduce.toolkit import InputFile, Location, StoredOutput, about_file, revise_file, taking_turns
 
+Tell = Callable[[str, list[str]], None]  # takes a heading and its lines
 ALWAYS_OUT_OF_REACH = (
     "the photos and shards themselves with their own tags, and file or folder names that hold the name",
     "outputs that were not given, and reports, exports and backups that were copied or sent on",
@@ -33,24 +34,30 @@ def forget(person: str, outputs: list[str], yes: bool = False, threshold: float 
     for location in locations:
         if not (location.stat() or location.is_folder() or _is_page(location) or StoredOutput.at(location)):
             raise FacereduceError(f"{location} does not exist.")
-    remove(who, locations, yes, [], [str(who.location)])
+    remove(who, locations, yes, [], [str(who.location)], print_section)
 
 
-def remove(who: Person, locations: list[Location], yes: bool, also_removed: list[str], also_left: list[str]) -> None:
-    """The last two are lines to print with its own."""
+def print_section(heading: str, lines: list[str]) -> None:
+    print(heading, *lines, sep="\n  ", flush=True)
+
+
+def remove(
+    who: Person, locations: list[Location], yes: bool, also_removed: list[str], also_left: list[str], tell: Tell
+) -> None:
+    """`also_removed` and `also_left` are lines to tell with its own."""
     with taking_turns(locations) if yes else nullcontext():
         plan = _Plan(who, locations)
         findings = list(plan.findings())
         removals = [each for each in findings if isinstance(each, Removal)]
-        print(f"{'Removing' if yes else 'With --yes, this would remove'} {' and '.join(sorted(who.names))} from:")
-        descriptions = also_removed + [removal.description for removal in removals]
-        print(*(f"  {each}" for each in descriptions), *_faces_of(who), sep="\n", flush=True)
+        heading = f"{'Removing' if yes else 'With --yes, this would remove'} {' and '.join(sorted(who.names))} from:"
+        tell(heading, also_removed + [removal.description for removal in removals])
+        _tell_faces(who, tell)
         if yes:
             plan.save_notes()  # first: once the embeddings are gone, nothing else could say which faces were meant
             for removal in removals:
                 removal.perform()
     left = dict.fromkeys(each for each in findings if isinstance(each, str))
-    print("Out of its reach, and left to you:", *also_left, *left, *ALWAYS_OUT_OF_REACH, sep="\n  ")
+    tell("Out of its reach, and left to you:", [*also_left, *left, *ALWAYS_OUT_OF_REACH])
 
 
 class _Plan:
@@ -132,24 +139,22 @@ class _Plan:
         return theirs, others
 
 
-def _faces_of(who: Person) -> Iterator[str]:
-    def places(spots: list[Spot], remarks: dict[Spot, str]) -> Iterator[str]:
-        yield from (
-            f"  {each.image_id} at {each.x:.0f}, {each.y:.0f}{remarks.get(each, '')}" for each in spots[:MOST_SHOWN]
-        )
-        yield from [f"  and {len(spots) - MOST_SHOWN:,} more"] * (len(spots) > MOST_SHOWN)
+def _tell_faces(who: Person, tell: Tell) -> None:
+    def places(spots: list[Spot], remarks: dict[Spot, str]) -> list[str]:
+        shown = [f"{each.image_id} at {each.x:.0f}, {each.y:.0f}{remarks.get(each, '')}" for each in spots[:MOST_SHOWN]]
+        return shown + [f"and {len(spots) - MOST_SHOWN:,} more"] * (len(spots) > MOST_SHOWN)
 
     if who.sure:
-        yield f"Sure: {len(who.sure):,} faces have the name, or are very like their photos."
-        yield from places(sorted(who.sure, key=repr), {})
+        heading = f"Sure: {len(who.sure):,} faces have the name, or are very like their photos."
+        tell(heading, places(sorted(who.sure, key=repr), {}))
     if who.doubtful:
-        yield f"Doubtful: {len(who.doubtful):,} faces go too. To keep one, name it in {FILE_NAME} and rerun first."
+        heading = f"Doubtful: {len(who.doubtful):,} faces go too. To keep one, name it in {FILE_NAME} and rerun first."
         cosines = {spot: f" (cosine {cosine:.2f})" for spot, cosine in who.doubtful.items()}
-        yield from places(sorted(who.doubtful, key=who.doubtful.__getitem__), cosines)
+        tell(heading, places(sorted(who.doubtful, key=who.doubtful.__getitem__), cosines))
     if who.others:
         counts = Counter(name or "no name" for name in who.others.values()).most_common(MOST_SHOWN)
         named = ", ".join(f"{count:,} of {name}" for name, count in counts)
-        yield f"Kept: {len(who.others):,} faces are like them, but are more likely someone else's: {named}."
+        tell(f"Kept: {len(who.others):,} faces are like them, but are more likely someone else's: {named}.", [])
 
 
 def _corrections(about: dict[str, Any], state: Location | None) -> Corrections:

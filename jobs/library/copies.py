@@ -12,6 +12,7 @@ from facereduce.jobs.duplicates.sign import SignPhotos
 from facereduce.jobs.library.listing import files_where, is_readable
 from facereduce.jobs.library.running import run_despite_bad_input
 from facereduce.jobs.results.fetch import possible_keys
+from facereduce.jobs.store.catalogue import is_here
 from facereduce.jobs.store.database import JSON_LIST, json_list
 from facereduce.jobs.store.store import SCANS, Store
 from facereduce.models.people.clustering import close_pairs
@@ -35,9 +36,7 @@ AND abs((one.y1 + one.y2) / a.height - (other.y1 + other.y2) / b.height)
 def mark_copies(store: Store, engine: dict[str, Any]) -> None:
     """Of the photos that are there and have not been compared, with all others."""
     catalogue = store.catalogue
-    new = catalogue.column(
-        "SELECT id FROM photos WHERE NOT is_compared AND EXISTS (SELECT 1 FROM places_here WHERE photo = photos.id)"
-    )
+    new = catalogue.column(f"SELECT id FROM photos WHERE NOT is_compared AND {is_here('photos.id')}")
     if not new:
         return
     files, absent = _files_with(store, set(_candidates(store, new)))

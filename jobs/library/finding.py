@@ -1,14 +1,12 @@
-"""Looking people, photos and faces up in the catalogue. Each costs what it finds, whatever the library's size."""
+"""Looking people, groups and faces up in the catalogue. Each costs what it finds, whatever the library's size."""
 
 import os
-import posixpath
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from facereduce import FacereduceError
-from facereduce.jobs.duplicates.keeping import is_in_a_bin
-from facereduce.jobs.results.names import fold
 from facereduce.jobs.results.spots import Spot, Spots
+from facereduce.jobs.store.catalogue import IS_OPEN_GROUP
 from facereduce.jobs.store.database import JSON_LIST, json_list
 from facereduce.jobs.store.rows import Place, places_where
 from facereduce.jobs.store.store import Store
@@ -20,21 +18,34 @@ from facereduce.toolkit import Location, is_photo, photo_digest, printable
 MOST_SHOWN = 8  # of a photo's faces
 
 
-def people(store: Store, only: int | None = None) -> list[dict[str, Any]]:
+class Person(NamedTuple):
+    id: int
+    name: str
+    photos: int
+    confirmed: int
+
+    @property
+    def suggested(self) -> int:
+        return self.photos - self.confirmed
+
+    def as_row(self) -> dict[str, Any]:
+        counts = {"photos": self.photos, "confirmed": self.confirmed, "suggested": self.suggested}
+        return {"name": self.name, "group": None} | counts
+
+
+def people(store: Store, only: int | None = None) -> list[Person]:
+    """Those with the most photos first."""
     query = "SELECT owner, photos, confirmed FROM tallies WHERE owner BETWEEN ? AND ?"
     tallies = {person: counts for person, *counts in store.catalogue.rows(query, only or 1, only or 1 << 62)}
-    named: list[Any] = [
-        (name, *tallies.get(id, (0, 0))) for id, name in store.decisions.names().items() if only in (None, id)
-    ]
-    return [
-        {"name": name, "group": None, "photos": photos, "confirmed": confirmed, "suggested": photos - confirmed}
-        for name, photos, confirmed in sorted(named, key=lambda each: (-each[1], each[0]))
-    ]
+    names = store.decisions.names().items()
+    found = (Person(id, name, *tallies.get(id, (0, 0))) for id, name in names if only in (None, id))
+    return sorted(found, key=lambda person: (-person.photos, person.name))
 
 
 def groups(store: Store) -> list[dict[str, Any]]:
-    query = "SELECT -owner, photos FROM tallies WHERE owner < 0 AND photos > 1 AND NOT is_ignored ORDER BY 2 DESC, 1"
-    rows = store.catalogue.rows(query)
+    rows = store.catalogue.rows(
+        f"SELECT -owner, photos FROM tallies WHERE {IS_OPEN_GROUP} ORDER BY photos DESC, owner DESC"
+    )
     return [{"name": None, "group": group, "photos": photos, "confirmed": 0, "suggested": 0} for group, photos in rows]
 
 
@@ -42,38 +53,6 @@ def owner_of(store: Store, group: int) -> int:
     if not 0 < group < 1 << 62 or not store.catalogue.value("SELECT 1 FROM tallies WHERE owner = ?", -group):
         raise FacereduceError(f"there is no group {group} without a name. `facereduce library people` lists them.")
     return -group
-
-
-def photos_with(store: Store, owners: Sequence[int], date: str | None, folder: str | None) -> list[Place]:
-    """An owner is a person, or minus a group's number. A face counts for all the copies of its photo."""
-    conditions, of_owner = (
-        ["is_here", "photo IS NOT NULL"],
-        "SELECT picture FROM faces JOIN photos ON photos.id = photo WHERE owner = ?",
-    )
-    if owners:
-        conditions.append(
-            f"photo IN (SELECT id FROM photos WHERE picture IN ({' INTERSECT '.join([of_owner] * len(owners))}))"
-        )
-    if date:
-        conditions.append("taken LIKE ?")
-    best: dict[int | None, Place] = {}
-    for places in places_where(store, " AND ".join(conditions), *owners, *[f"{date}%"] * bool(date)):
-        for place in places:
-            if not folder or fold(folder) in fold(f"{posixpath.dirname(place.path)}/"):
-                best[place.picture] = min(place, best.get(place.picture, place), key=_rank_among_copies)
-    return sorted(best.values(), key=lambda place: (not place.taken, place.taken, place.path))
-
-
-def _rank_among_copies(place: Place) -> tuple[Any, ...]:
-    """Without reading them, as `dedup-images` does. Backups and names such as `a copy.jpg` make a path longer."""
-    return (
-        is_in_a_bin(place.path),
-        -(place.width or 0),
-        not place.taken,
-        not place.is_loose,
-        len(place.path),
-        place.path,
-    )
 
 
 def faces_meant(
@@ -90,11 +69,19 @@ def faces_meant(
 
 
 def faces_where(store: Store, condition: str, *parameters: object) -> list[Face]:
-    query = "SELECT photo, digest, width, height, x1, y1, x2, y2 FROM faces JOIN photos ON photos.id = photo"
+    return list(_faces_by_id(store, condition, *parameters).values())
+
+
+def faces_by_id(store: Store, ids: Iterable[int]) -> dict[int, Face]:
+    return _faces_by_id(store, f"faces.id IN {JSON_LIST}", json_list(ids))
+
+
+def _faces_by_id(store: Store, condition: str, *parameters: object) -> dict[int, Face]:
+    query = "SELECT photo, faces.id, digest, width, height, x1, y1, x2, y2 FROM faces JOIN photos ON photos.id = photo"
     rows = store.catalogue.rows(f"{query} WHERE {condition}", *parameters)
     places = places_where(store, f"photo IN {JSON_LIST} ORDER BY is_here", json_list({row[0] for row in rows}))
     paths = {place.photo: place.path for some in places for place in some}
-    return [Face(digest, paths.get(photo, ""), *rest) for photo, digest, *rest in rows]
+    return {id: Face(digest, paths.get(photo, ""), *rest) for photo, id, digest, *rest in rows}
 
 
 def _place_of(store: Store, photo: str) -> Place:

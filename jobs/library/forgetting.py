@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 from facereduce import FacereduceError
-from facereduce.jobs.forget.command import remove
+from facereduce.jobs.forget.command import Tell, remove
 from facereduce.jobs.forget.person import Person
 from facereduce.jobs.library.finding import faces_where
 from facereduce.jobs.library.wording import plural
@@ -48,13 +48,13 @@ class _KnownPerson(Person):
         return self._vectors if is_same_model else np.empty(0)
 
 
-def forget(store: Store, name: str, yes: bool) -> None:
+def forget(store: Store, name: str, yes: bool, tell: Tell) -> None:
     """It can be run again, for an export that could not be reached."""
     decisions = store.decisions
     if decisions.forgotten_names().has_name(name := tidy_name(name)) and not decisions.find(name, "is_dropped"):
         who = _KnownPerson(store, [name], [], np.empty(0))
         who.gone = _spots_of(store, [verdict.face for verdict in decisions.verdicts("kind = ?", Kind.FORGOTTEN)])
-        _remove_from_exports(store, who, yes, [])
+        _remove_from_exports(store, who, yes, [], tell)
         return
     person = decisions.find(name) or decisions.find(name, "is_dropped") or decisions.person(name)
     people, names = _rows_and_names(decisions, person)
@@ -64,9 +64,9 @@ def forget(store: Store, name: str, yes: bool) -> None:
         actions.forget(decisions, people, names, faces)
         store.catch_up()
         if not store.scrub(SCRUB_SECONDS):
-            print("Another command is using the library. Once it ends, run this again to erase the last traces.")
-    in_library = f"{store.folder}: their name, their gallery photos, and the embeddings of {plural(len(faces), 'face')}"
-    _remove_from_exports(store, who, yes, [in_library])
+            tell("Another command is using the library. Once it ends, run this again to erase the last traces.", [])
+    in_library = f"their name, their gallery photos, and the embeddings and crops of {plural(len(faces), 'face')}"
+    _remove_from_exports(store, who, yes, [f"{store.folder}: {in_library}"], tell)
 
 
 def _rows_and_names(decisions: Decisions, person: int) -> tuple[list[int], list[str]]:
@@ -81,7 +81,7 @@ def _rows_and_names(decisions: Decisions, person: int) -> tuple[list[int], list[
     return [id for id, _ in rows], list(one_spelling_each(names).values())
 
 
-def _remove_from_exports(store: Store, who: Person, yes: bool, also_removed: list[str]) -> None:
+def _remove_from_exports(store: Store, who: Person, yes: bool, also_removed: list[str], tell: Tell) -> None:
     exports, left = [], []
     for export in exports_in(store.decisions):
         if is_library(export):
@@ -93,7 +93,7 @@ def _remove_from_exports(store: Store, who: Person, yes: bool, also_removed: lis
     left.append("the gallery's folder, albums, and tags in the sidecars of folders that were not exported to")
     if store.catalogue.is_unfinished() or is_being_updated(store.folder):
         left.append("the photos that an update has yet to name, in which they will be a stranger")
-    remove(who, exports, yes, also_removed, left)
+    remove(who, exports, yes, also_removed, left, tell)
     for deleted in (export for export in exports if not exists(export)):
         drop_export(store.decisions, deleted)
 

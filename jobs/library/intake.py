@@ -116,7 +116,7 @@ def _add_photos(catalogue: Catalogue, rows: pa.Table) -> list[int]:
     photos = zip(
         range(first, first + len(rows)), *rows.select(["digest", "width", "height"]).to_pydict().values(), strict=True
     )
-    catalogue.executemany("INSERT INTO photos VALUES (?1, ?, ?, ?, ?1, 0)", photos)
+    catalogue.executemany("INSERT INTO photos (id, digest, width, height, picture) VALUES (?1, ?, ?, ?, ?1)", photos)
     faces = FlatFaces.of(rows)
     is_clear, ids = faces.recognisable & faces.has_embedding, np.empty(len(faces.photo), np.int64)
     ids[~is_clear] = catalogue.ids_without_vector(int(np.sum(~is_clear)))

@@ -1,17 +1,17 @@
 """The one object that the commands talk to."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields
 from typing import Any, Literal
 
 from facereduce import FacereduceError
 from facereduce.jobs.library import finding
+from facereduce.jobs.library.photo_search import PhotoSearch
 from facereduce.jobs.library.status import status_of
-from facereduce.jobs.library.wording import changes_in_words, status_lines, undone_in_words
+from facereduce.jobs.library.wording import action_in_words, changes_in_words, status_lines
 from facereduce.jobs.results.names import tidy_name
 from facereduce.jobs.store import actions
 from facereduce.jobs.store.roots import as_list, save_export
@@ -50,17 +50,17 @@ class Library:
         return after | {"changed": changed}
 
     def status(self) -> Row:
-        with Store.open(self.location) as store:
+        with self._open() as store:
             return status_of(store)
 
     def people(self) -> list[Row]:
         """And then the groups, each with the most photos first."""
         with self._reading() as store:
-            return finding.people(store) + finding.groups(store)
+            return [person.as_row() for person in finding.people(store)] + finding.groups(store)
 
     def person(self, name: str) -> Row:
         with self._reading() as store:
-            return finding.people(store, store.decisions.person(name))[0]
+            return finding.people(store, store.decisions.person(name))[0].as_row()
 
     def photos(
         self,
@@ -71,13 +71,10 @@ class Library:
         copy_to: Path | None = None,
     ) -> list[Row]:
         """The rows of those that show all these people, oldest first. Of copies, only the best is given."""
-        if date and not re.fullmatch(r"\d{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?)?", date := str(date)):
-            raise FacereduceError(f"a date is a year, a month or a day, such as 2023-06, and not {date}")
         with self._reading() as store:
             owners = [store.decisions.person(name) for name in as_list(with_people)]
-            places = finding.photos_with(
-                store, owners + ([] if group is None else [finding.owner_of(store, group)]), date, folder
-            )
+            owners += [] if group is None else [finding.owner_of(store, group)]
+            places = PhotoSearch(store, owners, date and str(date), folder).all()
             rows = [
                 row | {"path": place.path} for row, place in zip(rows_of(face_rows(store, places)), places, strict=True)
             ]
@@ -89,12 +86,12 @@ class Library:
 
     def rows(self) -> Iterator[Row]:
         """One for each photo that is there, as `cat` prints them."""
-        with Store.open(self.location) as store:
+        with self._open() as store:
             yield from (row for table in all_rows(store) for row in rows_of(table))
 
     def name(self, name: str, group: int | None = None, photo: Path | None = None, at: Point | None = None) -> int:
         """Confirms a group's faces, or one face, as this person. Gives how many faces that was."""
-        name = _checked(name)
+        name = checked_name(name)
         with self._deciding() as store:
             if store.decisions.forgotten_names().has_name(name):
                 print(f"{name} was forgotten, and earlier exports will still leave that name out.", file=sys.stderr)
@@ -108,19 +105,19 @@ class Library:
             [(face, person)] = finding.faces_meant(store, None, photo, at)
             if not (name := store.decisions.names().get(person or 0)):
                 raise FacereduceError(f"the face at {at[0]:g}, {at[1]:g} in {photo} has no name.")
-            actions.say_of(store.decisions, [face], Kind.IS_NOT, person)
+            actions.say_of(store.decisions, Kind.IS_NOT, {person: [face]})
         return name
 
     def ignore(self, group: int | None = None, photo: Path | None = None, at: Point | None = None) -> int:
         """The faces are a stranger's. They get no name, and their group is not shown again."""
         with self._deciding() as store:
             faces = finding.faces_meant(store, group, photo, at)
-            actions.say_of(store.decisions, [face for face, _ in faces], Kind.IGNORED)
+            actions.say_of(store.decisions, Kind.IGNORED, {None: [face for face, _ in faces]})
         return len(faces)
 
     def rename(self, old: str, new: str) -> bool:
         """Onto a name that exists, it merges the two. Gives whether it did."""
-        new = _checked(new)
+        new = checked_name(new)
         with self._deciding() as store:
             return actions.rename(store.decisions, old, new)
 
@@ -130,18 +127,19 @@ class Library:
             undone = actions.undo(store.decisions)
         if undone.kind == "forget":
             raise FacereduceError("forgetting cannot be undone. Another `undo` takes back the decision before it.")
-        return undone_in_words(*undone)
+        return action_in_words(undone)
 
     def forget(self, name: str, yes: bool = False) -> None:
         """Prints what it removes, here and in every export. Without `yes`, it only shows that."""
+        from facereduce.jobs.forget.command import print_section
         from facereduce.jobs.library.forgetting import forget
 
-        with Store.open(self.location) as store:
-            forget(store, name, yes)
+        with self._open() as store:
+            forget(store, name, yes, print_section)
 
     def about(self) -> Row:
         """Its models and options, with its status."""
-        with Store.open(self.location) as store:
+        with self._open() as store:
             options = {
                 name: value for name, value in vars(store.settings).items() if name not in ("models", "measured")
             }
@@ -151,7 +149,7 @@ class Library:
         """The files in which it found no photo."""
         from facereduce.jobs.library.listing import files_where
 
-        with Store.open(self.location) as store:
+        with self._open() as store:
             files = files_where(store, "is_here AND state IS NULL AND files.id NOT IN (SELECT file FROM places)")
         return (
             {"key": each.id, "source": str(each.location), "reason": "it is not a photo"} for each in files.values()
@@ -192,7 +190,7 @@ class Library:
 
         if output:
             self.note_export(output)
-        with Store.open(self.location) as store:
+        with self._open() as store:
             return written_rows(store, embeddings).path
 
     def note_export(self, output: Path) -> None:
@@ -201,22 +199,29 @@ class Library:
 
         if holds(self.location, location := Location.parse(output)):
             raise FacereduceError(f"{location} would lie in the library. Write it elsewhere.")
-        with Store.open(self.location) as store:
+        with self._open() as store:
             save_export(store.decisions, location)
+
+    def _open(self) -> AbstractContextManager[Store]:
+        return Store.open(self.location)
+
+    def _learn(self, store: Store) -> None:
+        """After a decision has been saved."""
+        store.catch_up()
 
     @contextmanager
     def _reading(self) -> Iterator[Store]:
-        with Store.open(self.location) as store, store.catalogue.transaction(writes=False):
+        with self._open() as store, store.catalogue.transaction(writes=False):
             yield store
 
     @contextmanager
     def _deciding(self) -> Iterator[Store]:
-        with Store.open(self.location) as store:
+        with self._open() as store:
             yield store
-            store.catch_up()
+            self._learn(store)
 
 
-def _checked(name: str) -> str:
+def checked_name(name: str) -> str:
     if name != name.encode(errors="replace").decode():
         raise FacereduceError(f"the name {name!r} is not UTF-8.")
     if not (tidy := tidy_name(name)) or len(tidy) > LONGEST_NAME:

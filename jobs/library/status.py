@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from facereduce.jobs.store.catalogue import IS_OPEN_GROUP
 from facereduce.jobs.store.roots import roots_in
 from facereduce.jobs.store.store import Store
 from facereduce.jobs.store.updating import is_being_updated
@@ -31,13 +32,20 @@ def count_photos(store: Store) -> Counts:
     return Counts(photos, photos - pictures, errors, absent, faces)
 
 
+def count_groups(store: Store) -> int:
+    return store.catalogue.value(f"SELECT count(*) FROM tallies INDEXED BY open_groups WHERE {IS_OPEN_GROUP}")
+
+
+def unreachable_roots(store: Store) -> list[str]:
+    roots = (root.location for root in roots_in(store.decisions).values())
+    return [str(each) for each in roots if not each.stat() and each.seems_unmounted()]
+
+
 def status_of(store: Store) -> dict[str, Any]:
     catalogue = store.catalogue
     confirmed, suggested = catalogue.rows(
         "SELECT total(confirmed), total(photos - confirmed) FROM tallies WHERE owner > 0"
     )[0]
-    groups = catalogue.value("SELECT count(*) FROM tallies WHERE owner < 0 AND photos > 1 AND NOT is_ignored")
-    roots = [root.location for root in roots_in(store.decisions).values()]
     return {
         "job": "Library",
         "state": "running"
@@ -49,8 +57,8 @@ def status_of(store: Store) -> dict[str, Any]:
         "people": len(store.decisions.names()),
         "confirmed": int(confirmed),
         "suggested": int(suggested),
-        "groups": groups,
-        "roots": list(map(str, roots)),
-        "unreachable": [str(each) for each in roots if not each.stat() and each.seems_unmounted()],
+        "groups": count_groups(store),
+        "roots": [str(root.location) for root in roots_in(store.decisions).values()],
+        "unreachable": unreachable_roots(store),
         "damage": catalogue.damage(),
     }

@@ -1,4 +1,4 @@
-"""`library update`: list, scan what is new, mark copies, name and group. After a kill, the next one goes on."""
+"""`library update`: list, scan what is new, mark copies, name, group and crop. After a kill, the next goes on."""
 
 import pathlib
 import sys
@@ -20,6 +20,7 @@ from facereduce.jobs.library.wording import plural
 from facereduce.jobs.results.face_rows import FaceRows, about_embeddings
 from facereduce.jobs.results.provenance import origin_of
 from facereduce.jobs.store.as_gallery import LibraryPeople
+from facereduce.jobs.store.catalogue import is_here
 from facereduce.jobs.store.database import JSON_LIST, json_list
 from facereduce.jobs.store.roots import exists, roots_in
 from facereduce.jobs.store.settings import Settings
@@ -69,6 +70,7 @@ class Update(Choices):
             for folder in (each for each in known if isinstance(each, GalleryFolder)):
                 galleries.bring_in_corrections(store, folder)
             self._finish(store)
+            self._cut_crops(store)
             return before, status_of(store) | {"state": "finished"}
 
     def _check(self, location: Location) -> None:
@@ -181,6 +183,13 @@ class Update(Choices):
                 catalogue.set("counts", None)
                 catalogue.set("counts", count_photos(store))
         store.delete(SCANS)
+
+    def _cut_crops(self, store: Store) -> None:
+        if photos := store.catalogue.column(f"SELECT id FROM photos WHERE NOT has_crops AND {is_here('photos.id')}"):
+            from facereduce.jobs.library.crops import cut_crops
+
+            self._say(f"Cutting the faces out of {plural(len(photos), 'photo')}, for review")
+            cut_crops(store, photos)
 
     def _say(self, sentence: str) -> None:
         if not self.engine.get("quiet"):

@@ -1,15 +1,21 @@
 """What the library's commands say."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from facereduce.jobs.store.history import Action
 
 MOST_LISTED = 5
-_UNDONE = {
-    "is": "naming {faces} as {name}",
-    "is not": "rejecting {faces} as {name}",
+_ACTIONS = {
+    "is": "naming {faces} as {people}",
+    "is not": "rejecting {faces} as {people}",
     "ignored": "ignoring {faces}",
-    "rename": "renaming {name}",
-    "merge": "merging {name} into another",
+    "no face": "removing {boxes} with no face",
+    "rename": "renaming {0} to {1}",
+    "merge": "merging {0} into {1}",
+    "differ": "telling {0} from {1}",
+    "forget": "forgetting someone",
 }
 
 
@@ -32,7 +38,7 @@ def status_lines(status: dict[str, Any], library: object) -> Iterator[str]:
         yield f"{plural(status['errors'], 'file')} could not be read. Their rows in `facereduce cat` have the `error`."
     if status["suggested"] or status["groups"]:
         suggested, groups = plural(status["suggested"], "suggested name"), plural(status["groups"], "group")
-        yield f"Waiting for review: {suggested}, and {groups} with no name. `facereduce library people` lists them."
+        yield f"Waiting for review: {suggested}, and {groups} with no name. `facereduce library review` shows them."
 
 
 def changes_in_words(changes: dict[str, int]) -> str:
@@ -51,5 +57,11 @@ def changes_in_words(changes: dict[str, int]) -> str:
     return f"Changed: {', '.join(said)}." if said else "No photo or name was added."
 
 
-def undone_in_words(kind: str, name: str | None, faces: int) -> str:
-    return _UNDONE[kind].format(faces="a face" if faces == 1 else plural(faces, "face"), name=name)
+def action_in_words(action: "Action") -> str:
+    names, count = action.names, action.faces
+    return _ACTIONS[action.kind].format(
+        *names,
+        people=names[0] if len(names) == 1 else plural(len(names), "person", "people"),
+        faces="a face" if count == 1 else plural(count, "face"),
+        boxes="a box" if count == 1 else plural(count, "box", "boxes"),
+    )

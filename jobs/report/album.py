@@ -26,7 +26,7 @@ class Album:
 
     def add_face(self, face: Row, photo: Row, with_picture: bool = True) -> None:
         face["number"] = len(self.faces)
-        self.faces.append({"photo": self._entry(photo)["number"], "box": face["box"], "name": face["name"]})
+        self.faces.append({"photo": self._entry(photo)["number"], "box": face["box"]})
         if with_picture:
             self._wanted.append((face, Original.of(photo, self._written), Picture(FACE_SIDE, face["box"])))
 

@@ -11,7 +11,7 @@ from facereduce.jobs.report.survey import PHOTO_COLUMNS, Row
 
 MOST_GROUPS, PER_GROUP = 30, 10
 LOOKED_AT = 300  # of the largest groups, since some may have been named by now
-MOST_MEMBERS = 50_000  # in all, for naming a whole group
+MOST_MEMBERS = 200  # of each, among which its best faces are sought
 SAMPLE = 200  # of the kept photos, to look for in the results
 
 
@@ -19,7 +19,7 @@ SAMPLE = 200  # of the kept photos, to look for in the results
 class ShownGroup:
     number: int
     size: int  # of its faces that have no name
-    faces: list[Row]  # the best first; all of them, unless there are too many
+    faces: list[Row]  # the best few
 
 
 class Groups:
@@ -33,7 +33,7 @@ class Groups:
         wanted = (pc.field("group") <= LOOKED_AT) & (pc.field("group_size") > 1)
         for table in self.result.batches():
             for row in table.filter(wanted).to_pylist():
-                if len(members := self._members[row["group"]]) < (MOST_MEMBERS // row["group"] // 5 + PER_GROUP):
+                if len(members := self._members[row["group"]]) < MOST_MEMBERS:
                     members.append(row)
 
     @property
@@ -56,7 +56,8 @@ class Groups:
             if present and 2 * len(unnamed) <= len(present):
                 self.named += 1
             elif unnamed and len(self.shown) < MOST_GROUPS:
-                self.shown.append(ShownGroup(number, members[0]["group_size"] - len(members) + len(unnamed), unnamed))
+                size = members[0]["group_size"] - len(members) + len(unnamed)
+                self.shown.append(ShownGroup(number, size, unnamed[:PER_GROUP]))
         if missing > found:
             raise FacereduceError(
                 f"the groups in {self.result.location} are not of {results}, which lacks most of their faces."

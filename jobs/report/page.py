@@ -6,14 +6,12 @@ from typing import Any
 
 from facereduce import FacereduceError, Result
 from facereduce.jobs.report.album import Album
-from facereduce.jobs.report.companions import PER_GROUP, Duplicates, Groups
+from facereduce.jobs.report.companions import Duplicates, Groups
 from facereduce.jobs.report.saving import refuse_users_file, save
-from facereduce.jobs.report.survey import CONFIRMED, Survey, survey
+from facereduce.jobs.report.survey import CONFIRMED, MOST_ERRORS, Survey, survey
 from facereduce.jobs.report.templates import render
 from facereduce.jobs.results.corrections import Corrections
-from facereduce.jobs.results.corrections_file import FILE_NAME
 from facereduce.jobs.results.face_rows import FaceRows
-from facereduce.jobs.results.forgotten import Forgotten
 from facereduce.jobs.results.provenance import origin_of
 from facereduce.jobs.store.as_gallery import library_in
 from facereduce.toolkit import Location, StoredOutput, about_file, list_inputs, printable
@@ -30,7 +28,7 @@ def write_report(
     gallery: str | None = None,
     library: Location | None = None,
 ) -> None:
-    """`gallery` holds the corrections to keep. By default it is the one that named these results."""
+    """Faces that the corrections in `gallery` name are shown as confirmed. By default it is that of the results."""
     target, location = Location.parse(output), Location.parse(results)
     if target.suffix not in (".html", ".htm"):
         raise FacereduceError(f"the report is a web page, so {output} should end in .html")
@@ -38,11 +36,9 @@ def write_report(
     files = list_inputs(location, FaceRows())
     result = Result(location) if Result.exists(location) else None
     about = result.about if result else about_file(files[0])
-    folder, corrections = _corrections(gallery, about)
+    corrections = _corrections(gallery, about)
     stored = StoredOutput.at(location)
     corrections.recall(stored.state if stored else None)
-    forgotten = Forgotten.at(stored.state) if stored else Forgotten()
-    lines = [line for line in corrections.lines if not (line.name and forgotten.has_name(line.name))]
     grouped, copies = Groups(groups) if groups else None, Duplicates(duplicates) if duplicates else None
     wanted_ids = set().union(*(each.image_ids for each in (grouped, copies) if each))
     seen = survey(FaceRows().read_files(files), corrections, wanted_ids)
@@ -54,9 +50,6 @@ def write_report(
     album = _album(seen, grouped, copies, written)
 
     finished = datetime.fromisoformat(result.finished) if result and result.finished else None
-    members = [
-        [[face["image_id"], face["box"]] for face in group.faces] for group in (grouped.shown if grouped else ())
-    ]
     page = render(
         "page.html",
         title=printable((library or location).name),
@@ -71,31 +64,27 @@ def write_report(
         groups=grouped,
         copies=copies,
         missing=album.missing,
-        corrections_file=folder and str(folder / FILE_NAME),
-        limits={"per_group": PER_GROUP, "per_sample": FACES_IN_A_SAMPLE, "confirmed": CONFIRMED},
-        data={"photos": album.photos, "faces": album.faces, "groups": members, "corrections": lines},
+        limits={"per_sample": FACES_IN_A_SAMPLE, "confirmed": CONFIRMED, "errors": MOST_ERRORS},
+        data={"photos": album.photos, "faces": album.faces},
     )
     save(target, page)
     print(f"Wrote {target}", file=sys.stderr)
 
 
-def _corrections(gallery: str | None, about: dict[str, Any]) -> tuple[Location | None, Corrections]:
-    recorded = about.get("gallery") or {}
-    if not (gallery or recorded) or library_in(gallery or recorded["folder"]):  # which keeps its own decisions
-        return None, Corrections()
-    folder = Location.parse(gallery or recorded["folder"])
-    if (gallery or recorded.get("corrections")) and not folder.is_folder():
-        raise FacereduceError(
-            f"{folder} is not there, so the page could not keep its corrections. Name it with --gallery."
-        )
-    return folder, Corrections([folder])
+def _corrections(gallery: str | None, about: dict[str, Any]) -> Corrections:
+    folder = gallery or (about.get("gallery") or {}).get("folder")
+    if not folder or library_in(folder):  # which keeps its own decisions
+        return Corrections()
+    if not (location := Location.parse(folder)).is_folder() and gallery:
+        raise FacereduceError(f"{location} does not exist.")
+    return Corrections([location] if location.is_folder() else [])
 
 
 def _album(seen: Survey, groups: Groups | None, copies: Duplicates | None, written: int) -> Album:
     album = Album(written)
     for face in (face for faces in seen.least_certain.values() for face in faces):
         album.add_face(face, face)
-    for face in (face for group in (groups.shown if groups else ()) for face in group.faces[:PER_GROUP]):
+    for face in (face for group in (groups.shown if groups else ()) for face in group.faces):
         album.add_face(face, face)
     for photo in seen.samples:
         album.add_sample(photo)

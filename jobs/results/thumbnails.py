@@ -1,9 +1,11 @@
 """Small JPEGs of chosen faces and photos."""
 
 import io
-from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import repeat
 from typing import NamedTuple
 
 from PIL import Image
@@ -12,7 +14,8 @@ from facereduce.jobs.results.fetch import Original, by_source, fetch
 from facereduce.models.core.errors import BadPhoto
 from facereduce.models.images.decode import Photo
 
-FILES_AT_ONCE = 4
+LEAST_THREADS = 4  # since they also wait for a disk or a store
+Cut = tuple[Original, list[bytes] | BadPhoto]  # a photo, and its JPEGs or why there are none
 
 
 class Picture(NamedTuple):
@@ -42,27 +45,42 @@ def cut(data: bytes, pictures: Sequence[Picture]) -> list[bytes]:
     return jpegs
 
 
+def cut_each(wanted: Mapping[Original, Sequence[Picture]]) -> Iterator[Cut]:
+    """In any order. Every core decodes, and few photos are held at once."""
+    threads = max(LEAST_THREADS, os.cpu_count() or 1)
+
+    def cut_one(original: Original, found: bytes | BadPhoto | None) -> Cut:
+        content = next(fetch([original]))[1] if found is None else found
+        try:
+            return original, content if isinstance(content, BadPhoto) else cut(content, wanted[original])
+        except BadPhoto as error:
+            return original, error
+
+    with ThreadPoolExecutor(threads) as pool:
+        begun: deque[Future[Cut]] = deque()
+        for original, found in _read_from_archives(list(wanted)):
+            begun.append(pool.submit(cut_one, original, found))
+            if len(begun) > 2 * threads:
+                yield begun.popleft().result()
+        yield from (each.result() for each in begun)
+
+
+def _read_from_archives(originals: list[Original]) -> Iterator[tuple[Original, bytes | BadPhoto | None]]:
+    """Photos that share a file are read in one pass. The others have None, and are left to be read side by side."""
+    for places in by_source(originals).values():
+        own = [originals[place] for place in places]
+        yield from ((own[at], found) for at, found in fetch(own)) if own[1:] else [(own[0], None)]
+
+
 def cut_pictures(wanted: Sequence[tuple[Original, Picture]]) -> list[bytes | BadPhoto]:
     """For each, its JPEG or why there is none."""
-    places: dict[Original, list[int]] = defaultdict(list)
-    for place, (original, _) in enumerate(wanted):
-        places[original].append(place)
-    originals = list(places)
-    results: dict[int, bytes | BadPhoto] = {}
-
-    def from_one_file(numbers: list[int]) -> None:
-        for at, found in fetch([originals[number] for number in numbers]):
-            own = places[originals[numbers[at]]]
-            try:
-                if isinstance(found, BadPhoto):
-                    raise found
-                results.update(zip(own, cut(found, [wanted[place][1] for place in own]), strict=True))
-            except BadPhoto as error:
-                results.update(dict.fromkeys(own, error))
-
-    with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
-        list(pool.map(from_one_file, by_source(originals).values()))
-    return [results[place] for place in range(len(wanted))]
+    pictures: dict[Original, list[Picture]] = defaultdict(list)
+    for original, picture in wanted:
+        pictures[original].append(picture)
+    results: dict[Original, Iterator[bytes | BadPhoto]] = {}
+    for original, jpegs in cut_each(pictures):
+        results[original] = repeat(jpegs) if isinstance(jpegs, BadPhoto) else iter(jpegs)
+    return [next(results[original]) for original, _ in wanted]
 
 
 def _around(picture: Picture, reduction: int, size: tuple[int, int]) -> tuple[int, int, int, int]:

@@ -75,10 +75,27 @@ CREATE TRIGGER face_deleted AFTER DELETE ON faces WHEN old.owner BEGIN
     INSERT OR IGNORE INTO stale_tallies VALUES (old.owner); END;
 CREATE VIEW places_here AS SELECT places.* FROM places JOIN files ON files.id = file WHERE is_here;
 """
+_VERSION_2 = """
+CREATE TABLE crops (face INTEGER PRIMARY KEY, jpeg BLOB NOT NULL);
+CREATE TRIGGER crop_deleted AFTER DELETE ON faces BEGIN DELETE FROM crops WHERE face = old.id; END;
+ALTER TABLE photos ADD COLUMN has_crops INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX photos_to_crop ON photos (id) WHERE NOT has_crops;
+-- What was said to be no face leaves its group. An undo puts it back.
+CREATE TABLE former_groups (face INTEGER PRIMARY KEY, group_number INTEGER, may_group INTEGER);
+CREATE INDEX faces_suggested ON faces (person, similarity) WHERE similarity IS NOT NULL;
+CREATE INDEX open_groups ON tallies (photos, owner) WHERE owner < 0 AND photos > 1 AND NOT is_ignored;
+CREATE INDEX places_by_date ON places (coalesce(taken, 'undated'), file);
+"""
+IS_OPEN_GROUP = "owner < 0 AND photos > 1 AND NOT is_ignored"  # of a tally: it waits for a name
+
+
+def is_here(photo: str) -> str:
+    """A condition on this column."""
+    return f"EXISTS (SELECT 1 FROM places_here WHERE places_here.photo = {photo})"
 
 
 class Catalogue(Database):
-    migrations = [_VERSION_1]
+    migrations = [_VERSION_1, _VERSION_2]
     pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -100000"
     if_damaged = "Delete it, and run `facereduce library update`. No decision is lost."
 
@@ -119,11 +136,11 @@ class Catalogue(Database):
         """For each person and group, the pictures that are there. Copies count once."""
         self.run("DELETE FROM tallies WHERE owner IN stale_tallies")
         self.run(
-            """INSERT INTO tallies
+            f"""INSERT INTO tallies
             SELECT owner, count(DISTINCT picture), count(DISTINCT iif(verdict = 'is', picture, NULL)),
                 max(verdict IS 'ignored')
             FROM faces
-            LEFT JOIN photos ON photos.id = photo AND EXISTS (SELECT 1 FROM places_here WHERE photo = photos.id)
+            LEFT JOIN photos ON photos.id = photo AND {is_here("photos.id")}
             WHERE owner IN stale_tallies GROUP BY owner"""
         )
         self.run("DELETE FROM stale_tallies")

@@ -37,12 +37,11 @@ class Database:
             # Even a reader needs to write beside a file that has a log, unless that file can never change.
             is_frozen = not os.access(path.parent, os.W_OK) and not path.with_name(f"{path.name}-wal").exists()
             uri = f"{path.absolute().as_uri()}?immutable={is_frozen:d}"
-            self._connection = sqlite3.connect(uri, WAIT_SECONDS, isolation_level=None, uri=True)
-            self.execute, self.executemany = self._connection.execute, self._connection.executemany
+            self._use(sqlite3.connect(uri, WAIT_SECONDS, isolation_level=None, uri=True))
             # What is deleted is overwritten, and no name or embedding goes into a temporary file.
             self._connection.executescript(f"PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; {self.pragmas}")
             if self.value("PRAGMA user_version") != len(self.migrations):
-                self._migrate()
+                self._migrate_in_memory() if is_frozen else self._migrate()
 
     def close(self) -> None:
         self._connection.close()
@@ -120,11 +119,28 @@ class Database:
                 if not attempt:
                     print(f"Waiting for another command, which is writing to {self.path.parent}", file=sys.stderr)
 
-    def _migrate(self) -> None:
+    def _use(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self.execute, self.executemany, self.define = (
+            connection.execute,
+            connection.executemany,
+            connection.create_function,
+        )
+
+    def _migrate_in_memory(self) -> None:
+        """For a file that cannot be written, such as a backup."""
+        with closing(self._connection) as file:
+            file.backup(copy := sqlite3.connect(":memory:", isolation_level=None))
+        self._use(copy)
+        self.run("PRAGMA temp_store = MEMORY")
+        self._migrate(is_the_file=False)
+        self.run("PRAGMA query_only = ON")
+
+    def _migrate(self, is_the_file: bool = True) -> None:
         with self.transaction():
             if (version := self.value("PRAGMA user_version")) > len(self.migrations):
                 raise FacereduceError(f"{self.path} is from a later release. Upgrade facereduce.")
-            if 0 < version < len(self.migrations):
+            if is_the_file and 0 < version < len(self.migrations):
                 self.before_migration(version)
             for script in self.migrations[version:]:
                 for statement in script.split(";\n"):  # since `executescript` would commit

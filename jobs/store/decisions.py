@@ -43,12 +43,16 @@ CREATE INDEX portraits_by_person ON portraits (person);
 CREATE TABLE changes (subject PRIMARY KEY, revision INTEGER NOT NULL);
 CREATE INDEX changes_by_revision ON changes (revision);
 """
+_VERSION_2 = """
+-- Two people who look like one, and were said not to be. From this version on, a verdict may also be 'no face'.
+CREATE TABLE differences (action INTEGER PRIMARY KEY, person INTEGER NOT NULL, other INTEGER NOT NULL);
+"""
 _FACE = "digest, source, width, height, x1, y1, x2, y2"
 _CURRENT = "became IS NULL AND NOT is_dropped"
 
 
 class Decisions(Database):
-    migrations = [_VERSION_1]
+    migrations = [_VERSION_1, _VERSION_2]
     pragmas = "PRAGMA synchronous = EXTRA"  # and no write-ahead log, so that the file alone holds every decision
     if_damaged = "Restore it from a backup."
 
@@ -67,6 +71,10 @@ class Decisions(Database):
             while became[person] in became:
                 became[person] = became[became[person]]
         return became
+
+    def now(self, person: int) -> int:
+        """Who they are after any renaming or merging. It may be someone who has gone."""
+        return self.successors().get(person, person)
 
     def with_former(self, person: int) -> list[int]:
         """And all who have become this person."""
@@ -154,6 +162,10 @@ class Decisions(Database):
         subjects = self.column("SELECT subject FROM changes WHERE revision > ?", revision)
         digests = [each for each in subjects if isinstance(each, str)]
         return digests, [each for each in subjects if isinstance(each, int)]
+
+    def changed_among(self, digests: Iterable[str], revision: int) -> list[str]:
+        query = f"SELECT subject FROM changes WHERE subject IN {JSON_LIST} AND +revision > ?"
+        return self.column(query, json_list(digests), revision)
 
     def identity(self) -> str:
         """Tells this library's catalogue from another's."""

@@ -16,14 +16,15 @@ from facereduce.models.images.regions import Area
 
 
 @dataclass
-class _Outcome:
+class Outcome:
     """Of all the verdicts on one face."""
 
     kind: Kind | None = None
     person: int | None = None
     is_not: set[int | None] = field(default_factory=set)
 
-    def add(self, kind: Kind, person: int | None) -> None:
+    def add(self, verdict: Verdict) -> None:
+        kind, person = verdict.kind, verdict.person
         if self.kind is Kind.FORGOTTEN:
             return
         if kind is Kind.IS_NOT:
@@ -40,8 +41,8 @@ class _Face:
     id: int
     area: Area
     is_drawn: bool  # no detector found it
-    before: _Outcome = field(default_factory=_Outcome)
-    after: _Outcome = field(default_factory=_Outcome)
+    before: Outcome = field(default_factory=Outcome)
+    after: Outcome = field(default_factory=Outcome)
 
 
 def place_verdicts(
@@ -50,9 +51,8 @@ def place_verdicts(
     """A photo with no verdict is looked at only if it may have had some, which were taken back."""
     pictures = f"SELECT picture FROM photos WHERE id IN {JSON_LIST}"
     query = f"SELECT picture, id, digest, width, height FROM photos WHERE picture IN ({pictures}) ORDER BY picture"
-    rows, by_digest = catalogue.rows(query, json_list(photos)), defaultdict(list)
-    for verdict in decisions.verdicts_on(digest for _, _, digest, _, _ in rows):
-        by_digest[verdict.face.digest].append(verdict)
+    rows = catalogue.rows(query, json_list(photos))
+    by_digest = _by_digest(decisions.verdicts_on(digest for _, _, digest, _, _ in rows))
     now = decisions.successors()
     for _, group in groupby(rows, itemgetter(0)):
         copies = list(group)
@@ -60,24 +60,54 @@ def place_verdicts(
         if own and len(copies) > 1:
             with decisions.transaction():
                 share_among_copies(decisions, [digest for _, _, digest, _, _ in copies])
-        verdicts = [each._replace(person=now[each.person]) if each.person in now else each for each in own]
+        verdicts = [each.with_successor(now) for each in own]
         for _, photo, _, width, height in copies if verdicts or had_verdicts else ():
             _place_in_photo(catalogue, photo, (width, height), verdicts)
+
+
+def yet_to_place(catalogue: Catalogue, decisions: Decisions, digests: Iterable[str]) -> dict[int, Outcome]:
+    """By id, the faces in these photos that will change once the catalogue has caught up. It writes nothing."""
+    if not (changed := decisions.changed_among(digests, catalogue.setting("revision", 0))):
+        return {}
+    now, by_digest = decisions.successors(), _by_digest(decisions.verdicts_on(changed))
+    outcomes: dict[int, Outcome] = {}
+    query = f"SELECT id, digest, width, height FROM photos WHERE digest IN {JSON_LIST}"
+    for photo, digest, width, height in catalogue.rows(query, json_list(changed)):
+        faces = _faces_in(catalogue, photo, (width, height))
+        for verdict in by_digest[digest]:
+            if face := _face_under(verdict.face.area, faces):
+                face.after.add(verdict.with_successor(now))
+        outcomes |= {face.id: face.after for face in faces if face.after != face.before}
+    return outcomes
+
+
+def _by_digest(verdicts: list[Verdict]) -> dict[str, list[Verdict]]:
+    by_digest = defaultdict(list)
+    for verdict in verdicts:
+        by_digest[verdict.face.digest].append(verdict)
+    return by_digest
+
+
+def _face_under(area: Area, faces: list[_Face]) -> _Face | None:
+    under = (face for face in faces if face.area.coincides_with(area))
+    return min(under, key=lambda face: dist(face.area, area), default=None)
 
 
 def _place_in_photo(catalogue: Catalogue, photo: int, size: tuple[int, int], verdicts: list[Verdict]) -> None:
     faces = _faces_in(catalogue, photo, size)
     for verdict in verdicts:
-        area = verdict.face.area
-        if not (under := [face for face in faces if face.area.coincides_with(area)]):
-            faces += (under := [_drawn(catalogue, photo, area, size)])
-        min(under, key=lambda face: dist(face.area, area)).after.add(verdict.kind, verdict.person)
+        if not (face := _face_under(verdict.face.area, faces)):
+            faces.append(face := _drawn(catalogue, photo, verdict.face.area, size))
+        face.after.add(verdict)
     for face in faces:
         if face.after != face.before:
             _record(catalogue, face)
         if face.is_drawn and face.after.kind is not Kind.IS:
             catalogue.run("DELETE FROM faces WHERE id = ?", face.id)
             catalogue.run("DELETE FROM rejections WHERE face = ?", face.id)
+            catalogue.run("DELETE FROM former_groups WHERE face = ?", face.id)
+        elif face.id < 0 and face.after.kind is Kind.IS and face.before.kind is not Kind.IS:
+            catalogue.run("UPDATE photos SET has_crops = 0 WHERE id = ?", photo)  # so poor a face has none yet
 
 
 def _faces_in(catalogue: Catalogue, photo: int, size: tuple[int, int]) -> list[_Face]:
@@ -86,7 +116,7 @@ def _faces_in(catalogue: Catalogue, photo: int, size: tuple[int, int]) -> list[_
     for id, score, kind, person, *box in catalogue.rows(query, photo):
         is_not = set(catalogue.column("SELECT person FROM rejections WHERE face = ?", id))
         faces.append(
-            _Face(id, Area.of_box(box, size), score is None, _Outcome(kind and Kind(kind), kind and person, is_not))
+            _Face(id, Area.of_box(box, size), score is None, Outcome(kind and Kind(kind), kind and person, is_not))
         )
     return faces
 
@@ -111,7 +141,14 @@ def _record(catalogue: Catalogue, face: _Face) -> None:
     catalogue.run("INSERT OR IGNORE INTO changed_faces VALUES (?)", face.id)
     catalogue.run("DELETE FROM rejections WHERE face = ?", face.id)
     catalogue.executemany("INSERT INTO rejections VALUES (?, ?)", ((person, face.id) for person in after.is_not))
-    if after.kind is Kind.FORGOTTEN:
+    if before.kind is Kind.NO_FACE:
+        for former in catalogue.rows("DELETE FROM former_groups WHERE face = ? RETURNING *", face.id):
+            catalogue.run("UPDATE faces SET group_number = ?2, may_group = ?3 WHERE id = ?1", *former)
+    if after.kind is Kind.NO_FACE:
+        catalogue.run("INSERT INTO former_groups SELECT id, group_number, may_group FROM faces WHERE id = ?", face.id)
+    if after.kind in (Kind.NO_FACE, Kind.FORGOTTEN):
         catalogue.run("UPDATE faces SET group_number = NULL, may_group = 0 WHERE id = ?", face.id)
+    if after.kind is Kind.FORGOTTEN:
+        catalogue.run("DELETE FROM crops WHERE face = ?", face.id)
         if face.id >= 0:
             catalogue.erase_vector(face.id)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from facereduce.jobs.results.face_rows import FlatFaces, nested, row_schema
+from facereduce.jobs.results.fetch import Original
 from facereduce.jobs.store.database import JSON_LIST, json_list
 from facereduce.jobs.store.roots import roots_in
 from facereduce.jobs.store.store import Store
@@ -16,6 +17,8 @@ from facereduce.models.people.packing import unpack
 from facereduce.toolkit import printable
 
 PLACES_AT_ONCE = 4096
+PLACES = """places JOIN files ON files.id = file JOIN folders ON folders.id = folder
+    LEFT JOIN photos ON photos.id = photo"""
 
 
 class Place(NamedTuple):
@@ -29,6 +32,7 @@ class Place(NamedTuple):
     digest: str | None
     photo: int | None
     picture: int | None
+    file: int
     key: str
     is_loose: bool  # and not in an archive or a shard
 
@@ -36,18 +40,29 @@ class Place(NamedTuple):
     def path(self) -> str:
         return self.source if self.is_loose else f"{self.source}/{self.key}"
 
+    @property
+    def original(self) -> Original:
+        return Original(self.source, self.key, self.digest)
+
     def face(self, box: list[float]) -> Face:
         assert self.digest and self.width and self.height
         return Face(self.digest, self.path, self.width, self.height, *box)
 
 
-def places_where(store: Store, condition: str, *parameters: object) -> Iterator[list[Place]]:
+def bases_of(store: Store) -> dict[int, str]:
+    """By root, what its files' paths start from."""
+    return {id: str(root.base).rstrip("/") for id, root in roots_in(store.decisions).items()}
+
+
+def places_where(
+    store: Store, condition: str, *parameters: object, at_once: int = PLACES_AT_ONCE
+) -> Iterator[list[Place]]:
     """In batches. The condition may speak of `places`, `files` and `photos`."""
-    bases = {id: str(root.base).rstrip("/") for id, root in roots_in(store.decisions).items()}
+    bases = bases_of(store)
     found = store.catalogue.execute(
-        f"""SELECT root, files.path, places.id, image_id, width, height, error, taken, digest, photo, picture, key
-        FROM places JOIN files ON files.id = file JOIN folders ON folders.id = folder
-        LEFT JOIN photos ON photos.id = photo WHERE {condition}""",
+        f"""SELECT root, files.path, places.id, image_id, width, height, error, taken, digest, photo, picture,
+            file, key
+        FROM {PLACES} WHERE {condition}""",
         parameters,
     )
 
@@ -55,7 +70,7 @@ def places_where(store: Store, condition: str, *parameters: object) -> Iterator[
         name, key = printable(os.fsdecode(path)), rest[-1]
         return Place._make((id, image_id, f"{bases[root]}/{name}", *rest, key == name))
 
-    while rows := found.fetchmany(PLACES_AT_ONCE):
+    while rows := found.fetchmany(at_once):
         yield [place(*row) for row in rows if row[0] in bases]
 
 
@@ -70,8 +85,10 @@ def face_rows(store: Store, places: Sequence[Place], vectors: np.ndarray | None 
     """With all the library's `vectors`, the faces have embeddings."""
     rows = store.catalogue.rows(
         """SELECT key, faces.id, verdict, person, similarity, score, landmarks, x1, y1, x2, y2
-        FROM json_each(?) CROSS JOIN faces ON photo = value ORDER BY key, (x2 - x1) * (y2 - y1) DESC, faces.id""",
+        FROM json_each(?) CROSS JOIN faces ON photo = value WHERE verdict IS NOT ?
+        ORDER BY key, (x2 - x1) * (y2 - y1) DESC, faces.id""",
         json_list(place.photo or 0 for place in places),
+        Kind.NO_FACE,
     )
     row, ids, verdicts, people, similarities, scores, landmarks, *edges = zip(*rows, strict=True) if rows else [()] * 11
     names = dict(store.decisions.rows(f"SELECT id, name FROM people WHERE id IN {JSON_LIST}", json_list(set(people))))

@@ -37,7 +37,7 @@ class Store:
 
     @classmethod
     @contextmanager
-    def open(cls, location: Location, may_be_new: bool = False) -> Iterator["Store"]:
+    def open(cls, location: Location, may_be_new: bool = False, catches_up: bool = True) -> Iterator["Store"]:
         if not may_be_new and not is_library(location):
             raise FacereduceError(f"{location} is not a library. `facereduce library update LIB PHOTOS` makes one.")
         folder = Path(location.path)
@@ -48,9 +48,9 @@ class Store:
                 follow_library(decided)
             store = cls(folder, decided, opened.enter_context(closing(Catalogue(folder / catalogue.FILE_NAME))))
             with store.catalogue.plain_errors():
-                if store.is_behind():
+                if catches_up and store.is_behind():
                     store.catch_up()
-                if decided.setting("to_scrub"):
+                if catches_up and decided.setting("to_scrub"):
                     store.scrub()
                 yield store
 

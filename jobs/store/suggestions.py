@@ -86,9 +86,8 @@ class Suggestions:
 
     def _looks(self) -> tuple[list[int], list[Look], list[bytes | None]]:
         """Their ids, the looks, and the mean that each has learnt."""
-        rows = self._catalogue.rows("SELECT rowid, person, confirmed, size, mean FROM looks ORDER BY person, rowid")
-        looks = [Look(person, _floats(confirmed), size) for _, person, confirmed, size, _ in rows]
-        return [row[0] for row in rows], looks, [row[4] for row in rows]
+        rows = self._catalogue.rows("SELECT rowid, mean FROM looks ORDER BY person, rowid")
+        return [id for id, _ in rows], stored_looks(self._catalogue), [mean for _, mean in rows]
 
     def _rule(self, looks: list[Look]) -> Rule:
         centre, share = self._catalogue.setting("centre", [[0], 0])
@@ -159,6 +158,16 @@ class Suggestions:
             if is_open and (now := both[2:] if keeps else [None, None]) != both[:2]
         ]
         self._catalogue.executemany("UPDATE faces SET person = ?, similarity = ? WHERE id = ?", changes)
+
+
+def stored_looks(catalogue: Catalogue) -> list[Look]:
+    rows = catalogue.rows("SELECT person, confirmed, size FROM looks ORDER BY person, rowid")
+    return [Look(person, _floats(confirmed), size) for person, confirmed, size in rows]
+
+
+def stored_rule(catalogue: Catalogue) -> Rule:
+    """By which the suggestions were made."""
+    return Rule(np.array(catalogue.setting("centre", [[0]])[0], np.float32), *catalogue.setting("rule") or [inf])
 
 
 def confirmed_vectors(catalogue: Catalogue, portraits: Portraits, person: int) -> np.ndarray:

@@ -14,6 +14,7 @@ class Kind(StrEnum):
     IS_NOT = "is not"
     NOBODY = "nobody"  # it gets no name, and may be grouped
     IGNORED = "ignored"  # nor is its group shown
+    NO_FACE = "no face"  # the detector erred
     FORGOTTEN = "forgotten"
     WITHDRAWN = "withdrawn"  # it was said to be someone who has been forgotten, which still overrules earlier names
 
@@ -51,3 +52,7 @@ class Verdict(NamedTuple):
     face: Face
     kind: Kind
     person: int | None
+
+    def with_successor(self, successors: dict[int, int]) -> "Verdict":
+        """Of whoever its person has become."""
+        return self._replace(person=successors[self.person]) if self.person in successors else self

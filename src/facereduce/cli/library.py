@@ -81,6 +81,18 @@ def update(
 
 
 @library.command()
+def review(
+    folder: Folder,
+    port: Annotated[int | None, Option(metavar="N", min=1, max=65535, help="[default: any that is free]")] = None,
+    browser: Annotated[bool, Option(help="Open it in a browser.")] = True,
+) -> None:
+    """Name and check faces in a web app on this machine. It prints its address."""
+    from facereduce.jobs.review.server import serve
+
+    serve(folder, port or 0, browser)
+
+
+@library.command()
 def people(folder: Folder, as_json: AsJson = False) -> None:
     """List the people, and the groups of faces that have no name."""
     rows = _library(folder).people()
@@ -96,7 +108,7 @@ def people(folder: Folder, as_json: AsJson = False) -> None:
         print(f"and {len(groups) - MOST_GROUPS_SHOWN:,} smaller groups, which --json lists")
     if groups:
         print(
-            "To see a group: `library photos LIB --group N`. To name it: `library name LIB NAME --group N`.",
+            "To see and name them: `library review LIB`. Or: `library name LIB NAME --group N`.",
             file=sys.stderr,
         )
     return None

@@ -205,11 +205,11 @@ def report(
     groups: Annotated[str | None, Option(help="Output of `group`.")] = None,
     duplicates: Annotated[str | None, Option(help="Output of `dedup-images`.")] = None,
     gallery: Annotated[
-        str | None, Option(metavar="DIR", help="Whose corrections to keep. [default: that of the results]")
+        str | None, Option(metavar="DIR", help="Its corrections show as confirmed. [default: that of the results]")
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write one HTML page for checking and correcting the results."""
+    """Write one HTML page of the results, to read and to send on."""
     from facereduce.jobs.report.page import write_report
 
     if library := library_at(results):

@@ -1,5 +1,7 @@
 """What an update finds, and what it costs."""
 
+import io
+import json
 import os
 import shutil
 import sqlite3
@@ -9,9 +11,10 @@ import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
-from libraries import MIDDLE, group_of, named, names, retag
+from libraries import MIDDLE, group_of, middle_face, named, names, retag
 from PIL import Image
 from support import HERE, cat, facereduce, json_lines, write
 
@@ -20,6 +23,7 @@ from facereduce.jobs.export.pack import Pack
 from facereduce.jobs.faces import Faces
 from facereduce.jobs.library import scan, update
 from facereduce.jobs.store.decisions import Decisions
+from facereduce.jobs.store.store import Store
 from facereduce.jobs.store.updating import sole_update
 
 ANNS = "a0 a1 a2 a3 a4 a5"
@@ -225,13 +229,54 @@ def test_a_migration_is_backed_up_and_a_later_version_refused(lib, monkeypatch):
     before = names(lib)
     with monkeypatch.context() as later:
         later.setattr(Decisions, "migrations", [*Decisions.migrations, "ALTER TABLE people ADD COLUMN born"])
-        assert names(lib) == before and Path("lib/decisions-1.backup").stat().st_mode & 0o777 == 0o600
-        backup = sqlite3.connect("lib/decisions-1.backup")
+        assert names(lib) == before and Path("lib/decisions-2.backup").stat().st_mode & 0o777 == 0o600
+        backup = sqlite3.connect("lib/decisions-2.backup")
         assert backup.execute("SELECT * FROM people").fetchall()[0] == (1, "Ann Lee", "ann lee", 0, None)
         lib.forget("Ann Lee", yes=True)
-        assert not os.path.exists("lib/decisions-1.backup")
+        assert not os.path.exists("lib/decisions-2.backup")
     with pytest.raises(FacereduceError, match="later release"):
         lib.people()
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_a_library_of_the_first_version_opens_whole(third_release, lib, monkeypatch, is_writable):
+    script = """from facereduce import Library
+import json
+(old := Library("old")).update("photos", gallery="gallery", local=True, quiet=True)
+old.name("Cy", group=1), old.rename("Bo Berg", "Bob"), old.reject("photos/a0.jpg", (125, 125))
+print(json.dumps([list(old.rows()), old.people()]))"""
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": third_release})
+    old, stored = Library("old"), Path("old/decisions.sqlite").read_bytes()
+    if not is_writable:
+        monkeypatch.setattr(os, "access", lambda *_: False)
+    assert [list(old.rows()), old.people()] == json.loads(printed)
+    if is_writable:
+        assert (old.undo(), old.undo()) == ("rejecting a face as Ann Lee", "renaming Bo Berg to Bob")
+        old.update(**HERE)
+        assert crops_in("old") == crops_in("lib")
+    else:
+        with pytest.raises(FacereduceError, match="readonly"):
+            old.undo()
+        assert Path("old/decisions.sqlite").read_bytes() == stored
+
+
+def crops_in(library):
+    with Store.open(Library(library).location) as store:
+        query = "SELECT digest, x1, jpeg FROM crops JOIN faces ON faces.id = face JOIN photos ON photos.id = photo"
+        return {(digest, left): jpeg for digest, left, jpeg in store.catalogue.rows(query)}
+
+
+def test_each_face_that_can_be_recognised_gets_its_own_crop_also_out_of_an_archive(lib):
+    shutil.make_archive("photos/later", "zip", "later")
+    lib.update(**HERE)
+    crops = crops_in("lib")
+    for row in lib.rows():
+        path = Path("later" if row["source"].endswith(".zip") else "photos", Path(row["image_id"]).name)
+        left, top, right, bottom = middle_face(row)["box"]
+        x, y, reach = (left + right) / 2, (top + bottom) / 2, 0.62 * max(right - left, bottom - top)
+        due = Image.open(path).crop((x - reach, y - reach, x + reach, y + reach))
+        cut = Image.open(io.BytesIO(crops[row["digest"], left]))
+        assert np.abs(np.subtract(*(np.asarray(each.resize((16, 16)), int) for each in (due, cut)))).mean() < 8
 
 
 def test_restored_decisions_count_and_a_damaged_catalogue_says_what_to_do(lib):

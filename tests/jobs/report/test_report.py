@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 from photo_files import shard_of
-from playwright.sync_api import sync_playwright
-from support import HERE, SAMPLES, facereduce, names_in, need, write
+from support import HERE, SAMPLES, facereduce, write
 
 from facereduce import FacereduceError, run
 from facereduce.jobs.duplicates.command import dedup_images
@@ -19,13 +18,6 @@ from facereduce.jobs.faces.group import Group
 from facereduce.jobs.faces.match import Match
 from facereduce.jobs.report import companions, survey
 from facereduce.jobs.report.page import write_report
-
-
-@pytest.fixture(scope="module")
-def browser():
-    need(chromium := shutil.which("chromium"), "chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
 
 
 @pytest.fixture
@@ -46,10 +38,11 @@ def report(browser, tmp_path):
     assert not trouble
 
 
-def test_corrections_made_by_keyboard_come_back_as_names(event, report):
-    write("gallery/corrections.csv", 'image_id,x,y,name\nzo0.jpg,125,125,"=Earlier, One"\n')
-    run(Faces("gallery", keep_embeddings=True), "photos", "faces", **HERE)
+def test_a_face_opens_in_its_photo_by_keyboard_and_nothing_can_be_edited(event, report):
     run(Group("faces"), "faces", "groups", **HERE)
+    lines = "".join(f"fo{number}.jpg,125,125,Fourth\n" for number in range(5))
+    write("gallery/corrections.csv", f"image_id,x,y,name\n{lines}gone.jpg,1,1,Not For Others\n")
+    run(Faces("gallery", keep_embeddings=True), "photos", "faces", **HERE)
     page = report("faces", groups="groups")
     while page.evaluate("document.activeElement.title") != "an0.jpg":
         page.keyboard.press("Tab")
@@ -57,29 +50,23 @@ def test_corrections_made_by_keyboard_come_back_as_names(event, report):
     assert page.input_value("#path") == str(event / "photos/an0.jpg") and page.locator("#large").is_visible()
     marker, view = (page.locator(each).bounding_box() for each in ("#marker", "#large"))
     assert marker["x"] < view["x"] + view["width"] / 2 < marker["x"] + marker["width"] and marker["width"] > 100
-    page.keyboard.type('New "Name"\n')
+    page.keyboard.press("Enter")
     assert page.evaluate("document.activeElement.title") == "an0.jpg"
-    for photo in "an1.jpg", "fo0.jpg":
-        page.press(f'.face[title="{photo}"]', "Space")
-        page.press("#reject", "Enter")
-    page.locator('section:has([title="fo0.jpg"]) input').focus()
-    page.keyboard.type("Fourth\n")
-    with page.expect_download() as download:
-        page.press("#save", "Enter")
-    assert download.value.suggested_filename == "corrections.csv"
-    download.value.save_as("gallery/corrections.csv")
-
-    run(Faces("gallery", keep_embeddings=True), "photos", "faces", **HERE)
-    expected = {
-        "an0.jpg": 'New "Name"',
-        "an1.jpg": None,
-        "an2.jpg": "Ann Lee",
-        "zo0.jpg": "=Earlier, One",
-        "fo0.jpg": None,
-    }
-    assert (expected | {f"fo{number}.jpg": "Fourth" for number in range(1, 5)}).items() <= names_in("faces").items()
-    text = report("faces", groups="groups").inner_text("body")
+    text = page.inner_text("body")
     assert "1 group has been named" in text and text.count("group-000") == 1 and "confirmed" in text
+    assert not page.locator("input:not([readonly])").count() and "Not For Others" not in page.content()
+
+    os.rename("gallery", "moved")
+    assert "Fourth" in report("faces").inner_text("body")
+
+
+def test_a_cut_zip_counts_as_an_error(event, report):
+    shutil.make_archive("cut", "zip", "photos")
+    write("photos/cut.zip", Path("cut.zip").read_bytes()[:-200])
+    with pytest.raises(FacereduceError, match="damaged"):
+        run(Faces(), "photos", "partial", **HERE)
+    page = report("partial")
+    assert "1 error" in " ".join(page.inner_text(".totals").split()) and "cut.zip" in page.inner_text("dl")
 
 
 def test_hostile_names_stay_text_and_the_page_fits_a_phone_the_dark_and_paper(models, tmp_path, report):
@@ -104,10 +91,8 @@ def test_hostile_names_stay_text_and_the_page_fits_a_phone_the_dark_and_paper(mo
     page.emulate_media(color_scheme="dark")
     assert page.evaluate("getComputedStyle(document.body).color") == "rgb(255, 255, 255)"
     page.emulate_media(media="print")
-    assert (
-        not page.locator("#save").is_visible()
-        and page.evaluate("getComputedStyle(document.body).color") == "rgb(0, 0, 0)"
-    )
+    assert not page.locator("nav").is_visible()
+    assert page.evaluate("getComputedStyle(document.body).color") == "rgb(0, 0, 0)"
 
 
 def test_a_picture_is_the_right_one_or_says_why_there_is_none(event, report):

@@ -1,0 +1,1 @@
+"""Each view reads the request, asks the library, and fills a template."""

@@ -1,0 +1,85 @@
+"""What all views use."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from flask import abort, current_app, g, request, url_for
+
+from facereduce.jobs.review.paging import Key
+from facereduce.jobs.review.probes import Probes
+from facereduce.jobs.review.reviewed_library import ReviewedLibrary, Saved
+from facereduce.jobs.review.updater import Updater
+from facereduce.jobs.store.history import last_action
+from facereduce.jobs.store.store import Store
+from facereduce.jobs.store.updating import is_being_updated
+from facereduce.models.pipeline.catalogue import Path
+
+Answer = dict[str, Any]  # to a POST: `words` to show, and perhaps the `action` to undo
+Value = TypeVar("Value")
+PATIENCE_SECONDS = 2  # for a page that would be bare before the catalogue has followed
+
+
+class Services:
+    def __init__(self, folder: Path) -> None:
+        self.library = ReviewedLibrary(folder)
+        self.updater, self.probes = Updater(self.library.location), Probes()
+
+    def close(self) -> None:
+        self.updater.stop()
+        self.library.follower.close()
+
+
+def services() -> Services:
+    return current_app.extensions["services"]
+
+
+def library() -> ReviewedLibrary:
+    return services().library
+
+
+@contextmanager
+def reading() -> Iterator[Store]:
+    """What the page is to be compared with later is read first, so that it is never newer than the page."""
+    with library().reading() as store:
+        g.last_action, g.pulse = last_action(store.decisions), pulse_of(store)
+        yield store
+
+
+def pulse_of(store: Store) -> dict[str, Any]:
+    """Its `stamp` changes whenever a page might."""
+    updater, follower = services().updater, library().follower
+    is_updating, is_behind = updater.state == "running" or is_being_updated(store.folder), store.is_behind()
+    return {
+        "stamp": f"{store.catalogue.setting('version')} {store.decisions.revision()} {last_action(store.decisions)} "
+        f"{is_updating} {hash(tuple(updater.lines))}",
+        "is_updating": is_updating,
+        "is_learning": is_behind and not follower.error,
+        "error": is_behind and follower.error,
+    }
+
+
+def parsed(parse: Callable[[str], Value], text: str) -> Value:
+    try:
+        return parse(text)
+    except ValueError:
+        abort(400, "That is not a request that this app makes.")
+
+
+def after(*kinds: Callable[[str], Any]) -> Key:
+    """The key after which the page starts, with values of these types. That of the first page is empty."""
+    given = request.args.getlist("after")
+    return tuple(map(parsed, kinds, given)) if len(given) == len(kinds) else ()
+
+
+def link(**changes: Any) -> str:
+    """To the same view, with these arguments changed. One that is None is left out."""
+    arguments: dict[str, Any] = request.args.to_dict(flat=False) | changes
+    own = {name: value for name, value in arguments.items() if not name.startswith("_") and name != "endpoint"}
+    return url_for(request.endpoint or "", **own | (request.view_args or {}))
+
+
+def saved(decision: Saved, waits: bool = False) -> Answer:
+    if waits:
+        library().follower.wake(PATIENCE_SECONDS)
+    return decision._asdict()
