@@ -108,7 +108,7 @@ class _Plan:
                     yield f"the sidecars in {folder}, which cannot be reached. Mount it, and run this again"
         for results in self._results:
             if count := sum(self._who.has_name(line.name) for line in results.corrections.lines):
-                yield f"{count:,} lines of {results.about['gallery']['folder']}/{FILE_NAME}, which reports leave out"
+                yield f"{count:,} lines of {results.about['gallery']['folder']}/{FILE_NAME}"
         if self._who.location and not any(each.about.get("embeddings") for each in self._results):
             yield "faces that carry no name, since no output with embeddings was given to find them by"
 

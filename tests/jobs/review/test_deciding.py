@@ -41,7 +41,7 @@ def test_suggestions_are_decided_by_click_range_and_keys_and_outlast_a_restart(l
 
 
 def test_a_face_that_was_not_on_the_screen_is_not_confirmed(lib, address, open_tab):
-    tab = open_tab(address, 320, 560)
+    tab = open_tab(address, 320, 490)
     tab.open_group_of("c0")
     tab.shows("not yet seen")
     seen = tab.photos_of(".face:has(:checked)")

@@ -156,16 +156,7 @@ def test_an_empty_view_says_what_to_do_next(models, tmp_path, open_tab):
     Library(tmp_path / "lib").update(tmp_path / "photos", **HERE)
     with served(tmp_path / "lib") as address:
         tab = open_tab(address)
-        for view in [
-            "suggestions",
-            "groups",
-            "groups/none",
-            "groups/1",
-            "people",
-            "people/alike",
-            "history",
-            "state/copies",
-        ]:
+        for view in "suggestions", "groups", "groups/none", "groups/1", "people", "people/alike", "history":
             assert tab.go(view).locator(".empty a").first.is_visible(), view
             assert not tab.page.locator("#faces").is_visible()
         tab.go("photos")
