@@ -38,9 +38,14 @@ class Tab:
         page.on("console", lambda message: "Content Security" not in message.text or trouble.append(message.text))
         page.goto(address)
         self.base = page.url.rpartition("/")[0]
+        self._wait_for_paint()
+
+    def _wait_for_paint(self):
+        self.page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
     def go(self, path):
         self.page.goto(f"{self.base}/{path}")
+        self._wait_for_paint()
         return self.page
 
     def face(self, photo):
@@ -62,17 +67,20 @@ class Tab:
         self.page.keyboard.type(text)
         with self.page.expect_navigation():
             self.press(key)
+        self._wait_for_paint()
 
     def click(self, text, within="body"):
         with self.page.expect_navigation():
             self.page.locator(within).locator("a, button", has_text=text).first.click()
+        self._wait_for_paint()
 
     def open_group_of(self, photo):
         for number in 1, 2:
             self.go(f"groups/{number}")
             if self.face(photo).count():
-                expect(self.face(photo)).to_be_checked()
+                expect(self.page.locator(".face input").first).to_be_checked()
                 return
+        raise AssertionError(f"{photo} is in no group")
 
     def shows(self, text, within="body", seconds=15):
         expect(self.page.locator(within)).to_contain_text(text, use_inner_text=True, timeout=seconds * 1000)

@@ -1,10 +1,10 @@
 """`forget`: looks at every output, says what it finds, and with consent removes it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from facereduce import FacereduceError
 from facereduce.jobs.faces.model_job import model_errors_are_fatal
@@ -19,12 +19,22 @@ from facereduce.jobs.results.spots import Spot
 from facereduce.models.pipeline.catalogue import ModelChoice
 from facereduce.toolkit import InputFile, Location, StoredOutput, about_file, revise_file, taking_turns
 
-Tell = Callable[[str, list[str]], None]  # takes a heading and its lines
 ALWAYS_OUT_OF_REACH = (
     "the photos and shards themselves with their own tags, and file or folder names that hold the name",
     "outputs that were not given, and reports, exports and backups that were copied or sent on",
     "what a photo manager has read from sidecars",
 )
+
+
+class Section(NamedTuple):
+    """Of what `forget` says."""
+
+    kind: Literal["removed", "sure", "doubtful", "kept", "left"]
+    heading: str
+    lines: Sequence[str] = ()
+
+
+Tell = Callable[[Section], None]
 
 
 def forget(person: str, outputs: list[str], yes: bool = False, threshold: float | None = None, **models: Any) -> None:
@@ -37,8 +47,8 @@ def forget(person: str, outputs: list[str], yes: bool = False, threshold: float 
     remove(who, locations, yes, [], [str(who.location)], print_section)
 
 
-def print_section(heading: str, lines: list[str]) -> None:
-    print(heading, *lines, sep="\n  ", flush=True)
+def print_section(section: Section) -> None:
+    print(section.heading, *section.lines, sep="\n  ", flush=True)
 
 
 def remove(
@@ -50,14 +60,14 @@ def remove(
         findings = list(plan.findings())
         removals = [each for each in findings if isinstance(each, Removal)]
         heading = f"{'Removing' if yes else 'With --yes, this would remove'} {' and '.join(sorted(who.names))} from:"
-        tell(heading, also_removed + [removal.description for removal in removals])
+        tell(Section("removed", heading, also_removed + [removal.description for removal in removals]))
         _tell_faces(who, tell)
         if yes:
             plan.save_notes()  # first: once the embeddings are gone, nothing else could say which faces were meant
             for removal in removals:
                 removal.perform()
     left = dict.fromkeys(each for each in findings if isinstance(each, str))
-    tell("Out of its reach, and left to you:", [*also_left, *left, *ALWAYS_OUT_OF_REACH])
+    tell(Section("left", "Out of its reach, and left to you:", [*also_left, *left, *ALWAYS_OUT_OF_REACH]))
 
 
 class _Plan:
@@ -146,15 +156,16 @@ def _tell_faces(who: Person, tell: Tell) -> None:
 
     if who.sure:
         heading = f"Sure: {len(who.sure):,} faces have the name, or are very like their photos."
-        tell(heading, places(sorted(who.sure, key=repr), {}))
+        tell(Section("sure", heading, places(sorted(who.sure, key=repr), {})))
     if who.doubtful:
         heading = f"Doubtful: {len(who.doubtful):,} faces go too. To keep one, name it in {FILE_NAME} and rerun first."
         cosines = {spot: f" (cosine {cosine:.2f})" for spot, cosine in who.doubtful.items()}
-        tell(heading, places(sorted(who.doubtful, key=who.doubtful.__getitem__), cosines))
+        tell(Section("doubtful", heading, places(sorted(who.doubtful, key=who.doubtful.__getitem__), cosines)))
     if who.others:
         counts = Counter(name or "no name" for name in who.others.values()).most_common(MOST_SHOWN)
         named = ", ".join(f"{count:,} of {name}" for name, count in counts)
-        tell(f"Kept: {len(who.others):,} faces are like them, but are more likely someone else's: {named}.", [])
+        heading = f"Kept: {len(who.others):,} faces are like them, but are more likely someone else's: {named}."
+        tell(Section("kept", heading))
 
 
 def _corrections(about: dict[str, Any], state: Location | None) -> Corrections:

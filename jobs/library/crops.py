@@ -43,7 +43,7 @@ def _cut(store: Store, photos: list[int]) -> Iterator[tuple[int, list[tuple[byte
     for photo, id, *box in store.catalogue.rows(query, json_list(photos)):
         faces[photo].append((id, box))
     yield from ((photo, []) for photo in photos if photo not in faces)
-    photo_at = {original: photo for photo, original in originals_of(store, list(faces)).items()}
+    photo_at = {original: photo for photo, original in _originals_of(store, list(faces)).items()}
     wanted = {original: [face_crop(box) for _, box in faces[photo]] for original, photo in photo_at.items()}
     for original, jpegs in cut_each(wanted):
         if isinstance(jpegs, list):
@@ -51,7 +51,7 @@ def _cut(store: Store, photos: list[int]) -> Iterator[tuple[int, list[tuple[byte
             yield photo_at[original], [(jpeg, id, box[0]) for jpeg, (id, box) in zip(jpegs, own, strict=True)]
 
 
-def originals_of(store: Store, photos: list[int]) -> dict[int, Original]:
+def _originals_of(store: Store, photos: list[int]) -> dict[int, Original]:
     """Of those that are there. A loose file is quicker to read than an archive."""
     found = places_where(store, f"is_here AND photo IN {JSON_LIST}", json_list(photos))
     places = sorted((place for some in found for place in some), key=lambda place: place.is_loose)

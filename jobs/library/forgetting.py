@@ -1,6 +1,7 @@
 """`library forget`: one person out of a library, and out of every export that was made from it."""
 
 import os
+from hashlib import sha256
 
 import numpy as np
 
@@ -48,25 +49,35 @@ class _KnownPerson(Person):
         return self._vectors if is_same_model else np.empty(0)
 
 
-def forget(store: Store, name: str, yes: bool, tell: Tell) -> None:
-    """It can be run again, for an export that could not be reached."""
+def forget(store: Store, name: str, yes: bool, tell: Tell, as_shown: str | None = None) -> str:
+    """It can be run again, for an export that could not be reached.
+
+    Gives a digest of the names and faces that go. With an earlier one `as_shown`, it refuses to remove any others.
+    """
     decisions = store.decisions
     if decisions.forgotten_names().has_name(name := tidy_name(name)) and not decisions.find(name, "is_dropped"):
         who = _KnownPerson(store, [name], [], np.empty(0))
         who.gone = _spots_of(store, [verdict.face for verdict in decisions.verdicts("kind = ?", Kind.FORGOTTEN)])
-        _remove_from_exports(store, who, yes, [], tell)
-        return
+        _remove_from_exports(store, who, yes, [], [], tell)
+        return ""
     person = decisions.find(name) or decisions.find(name, "is_dropped") or decisions.person(name)
     people, names = _rows_and_names(decisions, person)
     faces, vectors = _faces_of(store, person), confirmed_vectors(store.catalogue, Portraits(decisions), person)
     who = _KnownPerson(store, names, faces, vectors)
+    digest, left = sha256(repr([people, sorted(faces)]).encode()).hexdigest(), []
     if yes:
-        actions.forget(decisions, people, names, faces)
+        with decisions.transaction():
+            if as_shown is not None and (as_shown != digest or store.is_behind()):
+                raise FacereduceError("their names or faces have changed. Load the page again, to see what will go.")
+            actions.forget(decisions, people, names, faces)
         store.catch_up()
         if not store.scrub(SCRUB_SECONDS):
-            tell("Another command is using the library. Once it ends, run this again to erase the last traces.", [])
+            left.append(
+                "the last traces in the library, since another command is using it. Once that ends, run this again"
+            )
     in_library = f"their name, their gallery photos, and the embeddings and crops of {plural(len(faces), 'face')}"
-    _remove_from_exports(store, who, yes, [f"{store.folder}: {in_library}"], tell)
+    _remove_from_exports(store, who, yes, [f"{store.folder}: {in_library}"], left, tell)
+    return digest
 
 
 def _rows_and_names(decisions: Decisions, person: int) -> tuple[list[int], list[str]]:
@@ -81,8 +92,10 @@ def _rows_and_names(decisions: Decisions, person: int) -> tuple[list[int], list[
     return [id for id, _ in rows], list(one_spelling_each(names).values())
 
 
-def _remove_from_exports(store: Store, who: Person, yes: bool, also_removed: list[str], tell: Tell) -> None:
-    exports, left = [], []
+def _remove_from_exports(
+    store: Store, who: Person, yes: bool, also_removed: list[str], also_left: list[str], tell: Tell
+) -> None:
+    exports, left = [], list(also_left)
     for export in exports_in(store.decisions):
         if is_library(export):
             left.append(f"{export}, a library that took people from this one. Run `library forget` on it too")

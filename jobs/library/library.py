@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any, Literal
 
@@ -50,7 +50,7 @@ class Library:
         return after | {"changed": changed}
 
     def status(self) -> Row:
-        with self._open() as store:
+        with Store.open(self.location) as store:
             return status_of(store)
 
     def people(self) -> list[Row]:
@@ -86,15 +86,14 @@ class Library:
 
     def rows(self) -> Iterator[Row]:
         """One for each photo that is there, as `cat` prints them."""
-        with self._open() as store:
+        with Store.open(self.location) as store:
             yield from (row for table in all_rows(store) for row in rows_of(table))
 
     def name(self, name: str, group: int | None = None, photo: Path | None = None, at: Point | None = None) -> int:
         """Confirms a group's faces, or one face, as this person. Gives how many faces that was."""
         name = checked_name(name)
         with self._deciding() as store:
-            if store.decisions.forgotten_names().has_name(name):
-                print(f"{name} was forgotten, and earlier exports will still leave that name out.", file=sys.stderr)
+            sys.stderr.writelines(f"{remark}\n" for remark in remarks_on_name(store, name))
             faces = finding.faces_meant(store, group, photo, at)
             actions.name(store.decisions, [face for face, _ in faces], name)
         return len(faces)
@@ -134,12 +133,12 @@ class Library:
         from facereduce.jobs.forget.command import print_section
         from facereduce.jobs.library.forgetting import forget
 
-        with self._open() as store:
+        with Store.open(self.location) as store:
             forget(store, name, yes, print_section)
 
     def about(self) -> Row:
         """Its models and options, with its status."""
-        with self._open() as store:
+        with Store.open(self.location) as store:
             options = {
                 name: value for name, value in vars(store.settings).items() if name not in ("models", "measured")
             }
@@ -149,7 +148,7 @@ class Library:
         """The files in which it found no photo."""
         from facereduce.jobs.library.listing import files_where
 
-        with self._open() as store:
+        with Store.open(self.location) as store:
             files = files_where(store, "is_here AND state IS NULL AND files.id NOT IN (SELECT file FROM places)")
         return (
             {"key": each.id, "source": str(each.location), "reason": "it is not a photo"} for each in files.values()
@@ -190,7 +189,7 @@ class Library:
 
         if output:
             self.note_export(output)
-        with self._open() as store:
+        with Store.open(self.location) as store:
             return written_rows(store, embeddings).path
 
     def note_export(self, output: Path) -> None:
@@ -199,26 +198,24 @@ class Library:
 
         if holds(self.location, location := Location.parse(output)):
             raise FacereduceError(f"{location} would lie in the library. Write it elsewhere.")
-        with self._open() as store:
+        with Store.open(self.location) as store:
             save_export(store.decisions, location)
-
-    def _open(self) -> AbstractContextManager[Store]:
-        return Store.open(self.location)
-
-    def _learn(self, store: Store) -> None:
-        """After a decision has been saved."""
-        store.catch_up()
 
     @contextmanager
     def _reading(self) -> Iterator[Store]:
-        with self._open() as store, store.catalogue.transaction(writes=False):
+        with Store.open(self.location) as store, store.catalogue.transaction(writes=False):
             yield store
 
     @contextmanager
     def _deciding(self) -> Iterator[Store]:
-        with self._open() as store:
+        with Store.open(self.location) as store:
             yield store
-            self._learn(store)
+            store.catch_up()
+
+
+def remarks_on_name(store: Store, name: str) -> list[str]:
+    was_forgotten = store.decisions.forgotten_names().has_name(name)
+    return [f"{name} was forgotten, and earlier exports will still leave that name out."] if was_forgotten else []
 
 
 def checked_name(name: str) -> str:

@@ -14,7 +14,7 @@ _ACTIONS = {
     "no face": "removing {boxes} with no face",
     "rename": "renaming {0} to {1}",
     "merge": "merging {0} into {1}",
-    "differ": "telling {0} from {1}",
+    "differ": "marking {0} and {1} as different people",
     "forget": "forgetting someone",
 }
 
@@ -61,7 +61,7 @@ def action_in_words(action: "Action") -> str:
     names, count = action.names, action.faces
     return _ACTIONS[action.kind].format(
         *names,
-        people=names[0] if len(names) == 1 else plural(len(names), "person", "people"),
+        people=" and ".join(names) if len(names) <= 2 else plural(len(names), "person", "people"),
         faces="a face" if count == 1 else plural(count, "face"),
         boxes="a box" if count == 1 else plural(count, "box", "boxes"),
     )

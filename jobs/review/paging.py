@@ -1,4 +1,4 @@
-"""A long list is shown in pages. Each starts after the key of the last item, so none costs more than the first."""
+"""A long list is shown in pages. Each starts after the key of the last item, so decisions skip no item."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

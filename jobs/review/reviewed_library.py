@@ -1,25 +1,30 @@
 """A library as the app uses it. A decision is about what a page showed, and it does not wait for learning."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 from facereduce import FacereduceError
+from facereduce.jobs.forget.command import Section
 from facereduce.jobs.library.finding import faces_by_id
-from facereduce.jobs.library.library import Library, checked_name
+from facereduce.jobs.library.forgetting import forget
+from facereduce.jobs.library.library import Library, checked_name, remarks_on_name
 from facereduce.jobs.library.wording import action_in_words, plural
+from facereduce.jobs.review import tiles
 from facereduce.jobs.review.follower import Follower
 from facereduce.jobs.review.tiles import face_key, id_in
 from facereduce.jobs.store import actions
 from facereduce.jobs.store.decisions import Decisions
 from facereduce.jobs.store.history import action_numbered, last_action
-from facereduce.jobs.store.rows import places_where
-from facereduce.jobs.store.store import Store
+from facereduce.jobs.store.rows import places_of
+from facereduce.jobs.store.store import Store, is_library
 from facereduce.jobs.store.verdicts import Face, Kind
 from facereduce.models.pipeline.catalogue import Path
 
 LEAST_BOX = 4  # pixels
+PATIENCE_SECONDS = 2  # for the catalogue to follow, where a page would be bare or wrong without that
 Some = TypeVar("Some")
 
 
@@ -45,19 +50,24 @@ class Saved(NamedTuple):
 class ReviewedLibrary(Library):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        with super()._open() as store:
+        if is_library(self.location) and not os.access(self.location.path, os.W_OK):
+            raise FacereduceError(f"{self.location} cannot be written, so no decision could be saved. Review a copy.")
+        with self._reading() as store:
             self.identity = store.decisions.identity()
         self.follower = Follower(self.location)
 
-    def reading(self) -> AbstractContextManager[Store]:
-        return self._reading()
+    @contextmanager
+    def reading(self) -> Iterator[Store]:
+        """At once, though the catalogue may not have followed the last decisions."""
+        with self._open() as store, store.catalogue.transaction(writes=False):
+            yield store
 
     def name_faces(self, shown: Sequence[Shown], name: str, left_out: Sequence[Shown] = ()) -> Saved:
         name = checked_name(name)
         with self._saving() as store:
-            faces = _require_some(_unchanged(store, shown))
+            faces, remarks = _require_some(_unchanged(store, shown)), remarks_on_name(store, name)
             actions.name(store.decisions, list(faces.values()), name, list(_unchanged(store, left_out).values()))
-            return _saved(store.decisions, passed_over=len(set(shown)) - len(faces))
+            return _saved(store.decisions, len(set(shown)) - len(faces), remarks)
 
     def say_of_faces(self, shown: Sequence[Shown], kind: Kind) -> Saved:
         """To confirm or reject is to do so for the person that each face was shown as."""
@@ -75,11 +85,17 @@ class ReviewedLibrary(Library):
             actions.say_of(store.decisions, kind, _require_some(by_person))
             return _saved(store.decisions, passed_over=len(set(shown)) - sum(map(len, by_person.values())))
 
+    def ignore_group(self, group: int, last_action: int, left_out: Sequence[Shown]) -> Saved:
+        """All its faces, seen or not, but for those that were left out."""
+        with self.reading() as store:
+            keys = set(tiles.keys_in_group(store, group)) - {each.key for each in left_out}
+        return self.say_of_faces([Shown(key, 0, last_action) for key in sorted(keys)], Kind.IGNORED)
+
     def name_box(self, digest: str, shares: Sequence[float], name: str) -> Saved:
         """A face that the detector has missed. Its edges are shares of the photo's width and height."""
         name = checked_name(name)
         with self._saving() as store:
-            if not (places := next(places_where(store, "digest = ? ORDER BY NOT is_here", digest), None)):
+            if not (places := places_of(store, digest)):
                 raise FacereduceError("that photo is no longer in the library.")
             size = places[0].width or 0, places[0].height or 0
             box = [round(min(max(share, 0), 1) * side, 2) for share, side in zip(shares, size * 2, strict=True)]
@@ -89,8 +105,9 @@ class ReviewedLibrary(Library):
             for verdict in store.decisions.verdicts("digest = ? AND kind = ?", digest, Kind.FORGOTTEN):
                 if verdict.face.area.coincides_with(face.area):
                     raise FacereduceError("that face has been forgotten.")
+            remarks = remarks_on_name(store, name)
             actions.name(store.decisions, [face], name)
-            return _saved(store.decisions)
+            return _saved(store.decisions, remarks=remarks)
 
     def rename_person(self, person: int, name: str) -> Saved:
         name = checked_name(name)
@@ -118,29 +135,46 @@ class ReviewedLibrary(Library):
                 raise FacereduceError("forgetting cannot be undone.")
             return f"Took back {action_in_words(undone)}."
 
-    def forget_in_words(self, name: str, yes: bool = False) -> list[tuple[str, list[str]]]:
-        """As `forget`, but it gives the headings and lines. Which faces are theirs depends on all that is learnt."""
-        from facereduce.jobs.library.forgetting import forget
+    def preview_forgetting(self, name: str) -> tuple[list[Section], str]:
+        """What would go, and the digest with which `forget_as_shown` removes just that."""
+        sections: list[Section] = []
+        with self._caught_up() as store:
+            return sections, forget(store, name, False, sections.append)
 
-        sections: list[tuple[str, list[str]]] = []
-        with super()._open() as store:
-            forget(store, name, yes, lambda heading, lines: sections.append((heading, lines)))
+    def forget_as_shown(self, person: int, digest: str) -> list[Section]:
+        sections: list[Section] = []
+        with self._caught_up() as store:
+            name = name_of(store.decisions, person)
+            try:
+                forget(store, name, True, sections.append, digest)
+            except (FacereduceError, OSError) as error:
+                if person in store.decisions.names():
+                    raise
+                stopped = f"whatever came after this error: {error}. Once that is mended, run this again"
+                sections.append(Section("left", "They are forgotten in the library, but this is left:", [stopped]))
         return sections
+
+    @contextmanager
+    def _caught_up(self) -> Iterator[Store]:
+        """For forgetting, since which faces are theirs depends on all that has been learnt."""
+        self.follower.wake(PATIENCE_SECONDS)
+        with self._open() as store:
+            if store.is_behind():
+                raise FacereduceError("the library has yet to learn from your last decisions. Try again when it has.")
+            yield store
+
+    @contextmanager
+    def _saving(self) -> Iterator[Store]:
+        """No other decision comes between the checks and the saving, and an error saves nothing."""
+        with self.reading() as store, store.decisions.transaction():
+            yield store
+        self.follower.wake()
 
     @contextmanager
     def _open(self) -> Iterator[Store]:
         with Store.open(self.location, catches_up=False) as store:
             if store.decisions.identity() != self.identity:
                 raise FacereduceError(f"{self.location} is another library now. Start `library review` again.")
-            yield store
-
-    def _learn(self, store: Store) -> None:
-        self.follower.wake()
-
-    @contextmanager
-    def _saving(self) -> Iterator[Store]:
-        """No other decision comes between the checks and the saving, and an error saves nothing."""
-        with self._deciding() as store, store.catalogue.transaction(writes=False), store.decisions.transaction():
             yield store
 
 
@@ -177,10 +211,10 @@ def _require_some(faces: Some) -> Some:
     return faces
 
 
-def _saved(decisions: Decisions, passed_over: int = 0) -> Saved:
+def _saved(decisions: Decisions, passed_over: int = 0, remarks: Sequence[str] = ()) -> Saved:
     action = action_numbered(decisions, last_action(decisions))
     assert action
-    words = f"Saved: {action_in_words(action)}."
+    sentences = [f"Saved: {action_in_words(action)}.", *remarks]
     if passed_over:
-        words += f" {plural(passed_over, 'face was', 'faces were')} decided elsewhere meanwhile, and that stands."
-    return Saved(action.id, words)
+        sentences.append(f"Passed over {plural(passed_over, 'face')} that had been decided elsewhere, or had gone.")
+    return Saved(action.id, " ".join(sentences))

@@ -16,8 +16,9 @@ from waitress import create_server
 from facereduce import FacereduceError
 from facereduce.jobs.library.wording import action_in_words, plural
 from facereduce.jobs.review.guard import Guard
-from facereduce.jobs.review.views import errors, faces, groups, history, people, photos, state
-from facereduce.jobs.review.views.shared import Services, link
+from facereduce.jobs.review.services import Services
+from facereduce.jobs.review.views import errors, faces, groups, history, people, photos, pictures, state
+from facereduce.jobs.review.views.shared import link
 from facereduce.models.pipeline.catalogue import Path
 from facereduce.toolkit import printable
 
@@ -74,7 +75,7 @@ def _app(services: Services, prefix: str) -> Flask:
         "base64": lambda data: b64encode(data).decode(),
         "clock": lambda seconds: f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}",
     }
-    for module in faces, groups, history, people, photos, state:
+    for module in faces, groups, history, people, photos, pictures, state:
         app.register_blueprint(module.views, url_prefix=prefix)
     app.register_error_handler(Exception, errors.answer_to)
     return app

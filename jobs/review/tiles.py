@@ -1,4 +1,4 @@
-"""The faces that a page shows. A query reads only as many as it gives, whatever the library's size.
+"""The faces that a page shows. For a person or a group, a query reads only as many as it gives.
 
 The catalogue follows a decision a moment after it is saved, or when an update lets it. Until then the faces that the
 decision is about are left out, so that nobody is asked about them twice.
@@ -63,13 +63,13 @@ def suggested(store: Store, person: int, size: int, after: Key = ()) -> Page[Til
     condition = (
         "person = ? AND similarity IS NOT NULL AND (similarity, faces.id) > (?, ?) ORDER BY similarity, faces.id"
     )
-    tiles = _settled(store, "faces_suggested", condition, (person, *(after or (-inf, 0))), size)
+    tiles = _up_to_date(store, "faces_suggested", condition, (person, *(after or (-inf, 0))), size)
     return Page.of(tiles, size, lambda tile: (tile.similarity, tile.id))
 
 
 def confirmed(store: Store, person: int, size: int, after: Key = ()) -> Page[Tile]:
     condition = "person = ? AND verdict = 'is' AND faces.id > ? ORDER BY faces.id"
-    tiles = _settled(store, "faces_decided", condition, (person, *(after or [-inf])), size)
+    tiles = _up_to_date(store, "faces_decided", condition, (person, *(after or [-inf])), size)
     return Page.of(tiles, size, lambda tile: (tile.id,))
 
 
@@ -81,16 +81,24 @@ def sample(store: Store, person: int, size: int) -> list[Tile]:
 def in_group(store: Store, group: int, size: int, after: Key = ()) -> Page[Tile]:
     condition = """person IS NULL AND may_group AND group_number = ? AND (faces.photo, faces.id) > (?, ?)
         ORDER BY faces.photo, faces.id"""
-    tiles = _settled(store, "faces_unnamed", condition, (group, *(after or (0, 0))), size)
+    tiles = _up_to_date(store, "faces_unnamed", condition, (group, *(after or (0, 0))), size)
     return Page.of(tiles, size, lambda tile: (tile.photo, tile.id))
 
 
+def keys_in_group(store: Store, group: int) -> Iterator[str]:
+    after: Key | None = ()
+    while after is not None:
+        page = in_group(store, group, PAGE, after)
+        yield from (tile.key for tile in page.items)
+        after = page.next
+
+
 def ungrouped(store: Store, size: int, after: Key = ()) -> Page[Tile]:
-    """Those that could be recognised, and have no name and no group that waits for one."""
+    """Those that could be recognised, were not ignored, and have no name and no group that waits for one."""
     condition = f"""faces.id > ? AND person IS NULL AND coalesce(verdict, 'nobody') = 'nobody' AND NOT EXISTS (
-        SELECT 1 FROM tallies WHERE tallies.owner = faces.owner AND (is_ignored OR {IS_OPEN_GROUP}))
+        SELECT 1 FROM tallies WHERE tallies.owner = faces.owner AND {IS_OPEN_GROUP})
         ORDER BY faces.id"""
-    return Page.of(_settled(store, None, condition, after or (-1,), size), size, lambda tile: (tile.id,))
+    return Page.of(_up_to_date(store, None, condition, after or (-1,), size), size, lambda tile: (tile.id,))
 
 
 def in_photo(store: Store, digest: str) -> list[Tile]:
@@ -122,7 +130,8 @@ def _where(store: Store, condition: str, *parameters: object) -> list[Tile]:
     return list(map(Tile._make, store.catalogue.rows(f"{_TILES.format(index='')} WHERE {condition}", *parameters)))
 
 
-def _settled(store: Store, index: str | None, condition: str, parameters: Key, size: int) -> Iterator[Tile]:
+def _up_to_date(store: Store, index: str | None, condition: str, parameters: Key, size: int) -> Iterator[Tile]:
+    """Without those on which the catalogue has yet to place a decision."""
     tiles = _TILES.format(index=f"INDEXED BY {index}" if index else "NOT INDEXED")
     found = store.catalogue.execute(f"{tiles} WHERE {_IS_SHOWN} AND {condition}", parameters)
     while some := list(map(Tile._make, found.fetchmany(size + 1))):

@@ -4,8 +4,10 @@ import subprocess
 import sys
 import threading
 from collections import deque
+from pathlib import Path
 
 from facereduce import FacereduceError
+from facereduce.jobs.store.updating import is_being_updated
 from facereduce.toolkit import Location
 
 LINES_KEPT = 100
@@ -13,6 +15,7 @@ LINES_KEPT = 100
 
 class Updater:
     def __init__(self, library: Location) -> None:
+        self._folder = Path(library.path)
         self._command = [sys.executable, "-P", "-m", "facereduce", "library", "update", library.path]
         self._process: subprocess.Popen[str] | None = None
         self._lines: deque[str] = deque(maxlen=LINES_KEPT)
@@ -31,9 +34,13 @@ class Updater:
     def lines(self) -> list[str]:
         return list(self._lines.copy())
 
+    def is_any_running(self) -> bool:
+        """Its own, which may not have the lock yet, or another program's."""
+        return self.state == "running" or is_being_updated(self._folder)
+
     def start(self) -> None:
         with self._lock:
-            if self.state == "running":
+            if self.is_any_running():
                 raise FacereduceError("an update is already running.")
             self._lines.clear()
             self._was_stopped = False
@@ -57,4 +64,5 @@ class Updater:
     def _listen(self, process: "subprocess.Popen[str]") -> None:
         with process:
             for line in process.stdout or ():
-                self._lines.append(line.rstrip())
+                if not self._was_stopped:  # Ray answers the signal with a stack
+                    self._lines.append(line.rstrip())

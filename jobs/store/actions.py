@@ -78,6 +78,10 @@ def forget(decisions: Decisions, people: list[int], names: list[str], faces: lis
         decisions.run(f"DELETE FROM differences WHERE action IN ({of_them})", ids, ids)
         for table, column in ("verdicts", "person"), ("portraits", "person"), ("actions", "person"), ("people", "id"):
             decisions.run(f"DELETE FROM {table} WHERE {column} IN {JSON_LIST}", ids)
+        decisions.run(  # those that were about several people, of whom this was the last
+            """DELETE FROM actions WHERE person IS NULL AND kind IN ('is', 'is not') AND NOT EXISTS (
+                SELECT 1 FROM verdicts INDEXED BY verdicts_by_action WHERE action = actions.id AND person)"""
+        )
         decisions.add_verdicts(faces, Kind.FORGOTTEN, None, _new_action(decisions, "forget", None))
         decisions.set("to_scrub", ["files", "scans", "log"])
 
@@ -92,7 +96,7 @@ def _restore_name(decisions: Decisions, action: Action) -> None:
     successor, namesake = decisions.value("SELECT became FROM people WHERE id = ?", person), decisions.find(name)
     # Faces that were confirmed after a merge can stay where they are. After a renaming, they would make two people.
     both = [namesake or 0, successor]
-    if _was_renamed_since(decisions, action, both) or _has_faces_since(
+    if _was_renamed_since(decisions, action, both) or _was_spoken_of_since(
         decisions, action, both if action.kind == "rename" else [namesake or 0]
     ):
         raise FacereduceError(f"later decisions rest on this one. Take those back first, or rename the person {name}.")
@@ -102,8 +106,9 @@ def _restore_name(decisions: Decisions, action: Action) -> None:
         _set_successor(decisions, namesake, person)
 
 
-def _has_faces_since(decisions: Decisions, action: Action, people: list[int]) -> bool:
-    query = f"SELECT 1 FROM verdicts WHERE action > ? AND person IN {JSON_LIST} LIMIT 1"
+def _was_spoken_of_since(decisions: Decisions, action: Action, people: list[int]) -> bool:
+    query = f"""SELECT 1 FROM (SELECT action, person FROM verdicts UNION ALL SELECT action, person FROM differences
+        UNION ALL SELECT action, other FROM differences) WHERE action > ? AND person IN {JSON_LIST} LIMIT 1"""
     return bool(decisions.value(query, action.id, json_list(people)))
 
 

@@ -37,7 +37,7 @@ def action_numbered(decisions: Decisions, id: int) -> Action | None:
     elif kind == "differ":
         people = [person, decisions.value("SELECT other FROM differences WHERE action = ?", id)]
     else:
-        people = decisions.column("SELECT DISTINCT person FROM verdicts WHERE action = ? AND person", id)
+        people = decisions.column("SELECT DISTINCT person FROM verdicts WHERE action = ? AND person ORDER BY id", id)
     names = [decisions.value("SELECT name FROM people WHERE id = ?", each) for each in people]
     given_by_user = "SELECT count(*) FROM verdicts WHERE action = ? AND kind = ? AND original IS NULL"
     return Action(id, kind, person, time, names, decisions.value(given_by_user, id, kind))

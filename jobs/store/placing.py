@@ -112,9 +112,10 @@ def _place_in_photo(catalogue: Catalogue, photo: int, size: tuple[int, int], ver
 
 def _faces_in(catalogue: Catalogue, photo: int, size: tuple[int, int]) -> list[_Face]:
     faces = []
-    query = "SELECT id, score, verdict, person, x1, y1, x2, y2 FROM faces WHERE photo = ?"
-    for id, score, kind, person, *box in catalogue.rows(query, photo):
-        is_not = set(catalogue.column("SELECT person FROM rejections WHERE face = ?", id))
+    query = """SELECT id, score, verdict, person, (SELECT group_concat(person) FROM rejections WHERE face = id),
+        x1, y1, x2, y2 FROM faces WHERE photo = ?"""
+    for id, score, kind, person, rejected, *box in catalogue.rows(query, photo):
+        is_not: set[int | None] = set(map(int, rejected.split(",") if rejected else ()))
         faces.append(
             _Face(id, Area.of_box(box, size), score is None, Outcome(kind and Kind(kind), kind and person, is_not))
         )

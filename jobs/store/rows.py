@@ -74,6 +74,11 @@ def places_where(
         yield [place(*row) for row in rows if row[0] in bases]
 
 
+def places_of(store: Store, digest: str) -> list[Place]:
+    """Those that are there come first."""
+    return [place for some in places_where(store, "digest = ? ORDER BY NOT is_here", digest) for place in some]
+
+
 def all_rows(store: Store, with_embeddings: bool = False) -> Iterator[pa.Table]:
     with store.catalogue.transaction(writes=False):
         vectors = store.catalogue.all_vectors() if with_embeddings else None

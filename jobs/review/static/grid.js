@@ -1,28 +1,31 @@
 // Selecting faces. Each is a checkbox of the form `faces`, and only one that has been on the screen can be selected.
 import { isTyping } from "./keys.js";
+import { recall, remember } from "./memory.js";
+import { allBoxes, noteSeen, seen } from "./seen.js";
 
 const form = document.getElementById("faces");
-const allBoxes = () => [...document.querySelectorAll(".face input")];
-const seen = new WeakSet();
 let cursor = null; // the only one that Tab stops at
 let anchor = null; // where a range starts
 let selectsAsSeen = Boolean(document.querySelector("[data-starts-selected]"));
 
-function isOnScreen(box, screenBottom) {
-  const { top, height } = box.parentElement.getBoundingClientRect();
-  const picture = box.parentElement.querySelector("img");
-  const hasPicture = picture ? picture.naturalWidth > 0 : !box.parentElement.querySelector(".gone");
-  return hasPicture && height > 0 && top + height * 0.25 >= 0 && top + height * 0.75 <= screenBottom;
+/** Without the last decision's number, which differs when the page is loaded again. */
+const faceAndPerson = (box) => box.value.replace(/:\d+$/, "");
+
+/** So that it is still there after a look at a photo, and Back. */
+function keepSelection() {
+  if (document.getElementById("frame")) return;
+  const [selected, leftOut] = [":checked", ".left-out input"].map((state) => allBoxes().filter((box) => box.matches(state)).map(faceAndPerson));
+  remember("selection", { page: location.href, selected, leftOut, selectsAsSeen, cursor: anchor?.id });
 }
 
-function noteSeen() {
-  const screenBottom = document.querySelector("footer").getBoundingClientRect().top;
-  for (const box of document.hidden ? [] : allBoxes()) {
-    if (seen.has(box) || !isOnScreen(box, screenBottom)) continue;
-    seen.add(box);
-    box.checked ||= selectsAsSeen && !box.parentElement.matches(".left-out, .late");
+function restoreSelection(kept) {
+  selectsAsSeen = kept.selectsAsSeen;
+  for (const box of allBoxes()) {
+    box.checked = kept.selected.includes(faceAndPerson(box));
+    box.parentElement.classList.toggle("left-out", kept.leftOut.includes(faceAndPerson(box)));
+    if (box.checked) seen.add(box);
   }
-  refresh();
+  anchor = cursor = document.getElementById(kept.cursor);
 }
 
 function refresh() {
@@ -46,6 +49,7 @@ function select(boxes, isSelected) {
     // To take a face out of a whole group says that it is someone else. Merely not to select it says nothing.
     box.parentElement.classList.toggle("left-out", selectsAsSeen && !isSelected);
   }
+  keepSelection();
   refresh();
 }
 
@@ -72,8 +76,9 @@ function neighbour(box, key) {
 function onKey(event) {
   if (event.defaultPrevented || event.altKey || event.ctrlKey || event.metaKey || isTyping(event.target)) return;
   const box = event.target.closest(".face input");
-  if (event.key === "Enter" && box) {
-    event.preventDefault(); // which would submit the form
+  if (event.key === "." && box) {
+    anchor = box;
+    keepSelection();
     box.parentElement.querySelector("a")?.click();
   } else if (event.key.startsWith("Arrow") && cursor) {
     event.preventDefault();
@@ -89,10 +94,11 @@ function onKey(event) {
 function onClick(event) {
   const box = event.target.closest(".face input");
   if (!box) return;
-  noteSeen();
-  seen.add(box);
-  select(event.shiftKey && anchor?.isConnected ? between(anchor, box) : [box], box.checked);
+  const [isSelected, range] = [box.checked, event.shiftKey && anchor?.isConnected ? between(anchor, box) : [box]];
   anchor = cursor = box;
+  seen.add(box);
+  noteSeen();
+  select(range, isSelected);
 }
 
 /** The first face after the cursor that will still be there once the selected ones have gone. */
@@ -108,9 +114,11 @@ if (form) {
     cursor = event.target.closest(".face input") ?? cursor;
     refresh();
   });
-  for (const type of ["scroll", "resize", "load", "visibilitychange", "renewed"]) {
-    (type === "resize" ? window : document).addEventListener(type, noteSeen, { capture: true, passive: true });
-  }
+  document.addEventListener("renewed", refresh);
+  document.addEventListener("seen", ({ detail: boxes }) => {
+    for (const box of boxes) box.checked ||= selectsAsSeen && !box.parentElement.matches(".left-out, .late");
+    refresh();
+  });
   document.getElementById("select-all").addEventListener("click", () => {
     noteSeen();
     select(allBoxes(), true);
@@ -122,5 +130,7 @@ if (form) {
   form.addEventListener("formdata", ({ formData }) => {
     for (const box of document.querySelectorAll(".left-out input")) formData.append("left_out", box.value);
   });
-  noteSeen();
+  if (recall("selection")?.page === location.href) restoreSelection(recall("selection"));
+  refresh();
+  (anchor ?? (selectsAsSeen ? form.elements.name : null))?.focus({ preventScroll: true });
 }

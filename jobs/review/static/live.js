@@ -1,5 +1,5 @@
-// Keeps a page up with the library. What has `data-live` is replaced. What has `data-grows` only gains children at
-// its end, so that no face moves while it is being looked at.
+// Keeps a page up with the library. What has `data-live` is replaced, and what has `data-grows` gains children at its
+// end. A change that would move a face on the screen is not made, since a click may be on its way. A link offers it.
 
 const MOST_FACES = 400;
 const activity = document.getElementById("activity");
@@ -12,7 +12,7 @@ function showActivity(words) {
 
 function activityIn({ error, is_learning, is_updating }) {
   if (error) return `Your decisions are saved, but the library cannot follow them. ${error}`;
-  if (is_learning) return is_updating ? "Saved. It will learn when the update lets it…" : "Learning…";
+  if (is_learning) return is_updating ? "Saved. Suggestions will follow after this step of the update…" : "Learning…";
   return is_updating ? "Updating…" : "";
 }
 
@@ -22,18 +22,33 @@ async function renew() {
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   const focused = document.activeElement.id;
   for (const part of fresh.querySelectorAll("[data-live]")) {
-    if (known.get(part.id) === part.outerHTML) continue;
-    known.set(part.id, part.outerHTML);
-    document.getElementById(part.id)?.replaceWith(part.cloneNode(true));
+    const [old, copy] = [document.getElementById(part.id), part.cloneNode(true)];
+    if (!old || known.get(part.id) === part.outerHTML) continue;
+    if (unlessFacesMove(() => old.replaceWith(copy), () => copy.replaceWith(old))) known.set(part.id, part.outerHTML);
   }
   for (const list of fresh.querySelectorAll("[data-grows]")) {
-    for (const child of [...list.children]) {
-      const hasRoom = document.querySelectorAll(".face").length < MOST_FACES;
-      if (hasRoom && isNew(child)) document.getElementById(list.id)?.append(asLate(child));
-    }
+    const added = [...list.children].map((child) => child.cloneNode(true)).filter(isNew).map(asLate);
+    if (!added.length || document.querySelectorAll(".face").length >= MOST_FACES) continue;
+    unlessFacesMove(() => document.getElementById(list.id)?.append(...added), () => added.forEach((each) => each.remove()));
   }
+  const heldBack = [...fresh.querySelectorAll(".face input")].filter((box) => !document.getElementById(box.id)).length;
+  Object.assign(document.getElementById("more"), { hidden: !heldBack, textContent: `Show ${heldBack} more` });
   if (document.activeElement === document.body) document.getElementById(focused)?.focus({ preventScroll: true });
   document.dispatchEvent(new Event("renewed"));
+}
+
+/** Gives whether the change stays. */
+function unlessFacesMove(change, revert) {
+  const onScreen = [...document.querySelectorAll(".face")].filter((face) => {
+    const { top, bottom } = face.getBoundingClientRect();
+    return bottom > 0 && top < innerHeight;
+  });
+  const places = () => JSON.stringify(onScreen.map((face) => face.getBoundingClientRect()));
+  const before = places();
+  change();
+  if (places() === before) return true;
+  revert();
+  return false;
 }
 
 /** A face may have moved to another grid, and must not be here twice. */
@@ -56,13 +71,13 @@ async function follow(wait) {
   try {
     if (!document.hidden) {
       const response = await fetch(document.body.dataset.pulseUrl);
-      if (!response.ok) return showActivity("This page has lost the library. Open the address that the app has printed."), later(3000);
+      if (!response.ok) throw new Error("refused");
       const latest = await response.json();
-      if (latest.stamp !== pulse.stamp && known.size) await renew();
+      if (latest.stamp !== pulse.stamp && document.querySelector("[data-live], [data-grows]")) await renew();
       showActivity(activityIn((pulse = latest)));
     }
   } catch {
-    showActivity("The app does not answer.");
+    showActivity("No answer. If the app has been started again, open its new address.");
   }
   later(pulse.is_learning ? Math.min(1.5 * wait, 1000) : 1000);
 }

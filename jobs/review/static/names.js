@@ -16,8 +16,8 @@ function offerNames(field) {
     if (number !== latest) return;
     const name = marked()?.dataset.name;
     list.innerHTML = html;
-    field.ariaExpanded = list.children.length > 0;
-    mark([...list.children].find((offer) => offer.dataset.name === name));
+    field.ariaExpanded = Boolean(list.querySelector(".offer"));
+    mark([...list.querySelectorAll(".offer")].find((offer) => offer.dataset.name === name));
   }
 
   function mark(offer) {
@@ -40,8 +40,8 @@ function offerNames(field) {
   });
   field.addEventListener("keydown", (event) => {
     if (event.isComposing) return;
-    if (event.key === "ArrowDown") mark(marked()?.nextElementSibling ?? list.firstElementChild);
-    else if (event.key === "ArrowUp") mark(marked()?.previousElementSibling);
+    if (event.key === "ArrowDown") mark(marked()?.nextElementSibling ?? list.querySelector(".offer"));
+    else if (event.key === "ArrowUp") mark(marked()?.previousElementSibling?.closest(".offer"));
     else if (event.key === "Enter" && marked()) take(marked());
     else return;
     event.preventDefault();

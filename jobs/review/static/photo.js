@@ -26,6 +26,7 @@ function setDrawing(isOn) {
   frame.classList.toggle("drawing", isOn);
   setBox([0.45, 0.43], [0.55, 0.57]);
   (isOn ? drawn : byId("draw")).focus();
+  if (isOn) drawn.scrollIntoView({ block: "nearest" });
 }
 
 function pointOf(event) {
@@ -34,6 +35,16 @@ function pointOf(event) {
 }
 
 byId("draw").addEventListener("click", () => setDrawing(drawing.hidden));
+byId("zoom").addEventListener("click", () => {
+  byId("zoom").ariaPressed = frame.classList.toggle("zoomed");
+  (frame.querySelector(".selected") ?? frame).scrollIntoView({ block: "center", inline: "center" });
+});
+// A label would move the focus to its row, and so scroll the photo away.
+frame.addEventListener("click", (event) => {
+  if (!event.target.matches("label")) return;
+  event.preventDefault();
+  event.target.control?.click();
+});
 byId("cancel").addEventListener("click", () => setDrawing(false));
 frame.addEventListener("pointerdown", (event) => {
   if (drawing.hidden) return;
@@ -44,15 +55,13 @@ frame.addEventListener("pointerdown", (event) => {
 frame.addEventListener("pointermove", (event) => start && setBox(start, pointOf(event)));
 frame.addEventListener("lostpointercapture", () => {
   start = null;
-  byId("drawn-name").focus();
+  byId("drawn-name").focus({ preventScroll: true });
 });
 drawn.addEventListener("keydown", (event) => {
-  if (event.key === "Enter") byId("drawn-name").focus();
-  else if (ARROWS[event.key]) {
-    const [dx, dy] = ARROWS[event.key].map((way) => way * STEP);
-    const [left, top, right, bottom] = edges;
-    setBox(event.shiftKey ? [left, top] : [left + dx, top + dy], [right + dx, bottom + dy]);
-  } else return;
+  if (!ARROWS[event.key]) return;
+  const [dx, dy] = ARROWS[event.key].map((way) => way * STEP);
+  const [left, top, right, bottom] = edges;
+  setBox(event.shiftKey ? [left, top] : [left + dx, top + dy], [right + dx, bottom + dy]);
   event.preventDefault();
 });
 document.body.style.setProperty("--photo", `url("${frame.querySelector("img")?.src}")`);

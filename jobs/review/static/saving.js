@@ -1,10 +1,12 @@
 // Every form that posts is saved at once. Success loads the page anew, and failure leaves it as it is and says why.
 import { placeToGoOnFrom } from "./grid.js";
+import { recall, remember } from "./memory.js";
 
+const DOUBLE_CLICK = 500; // milliseconds
 const undo = document.getElementById("undo");
-const recall = (name) => JSON.parse(sessionStorage.getItem(`${undo.getAttribute("action")} ${name}`));
-const remember = (name, value) => sessionStorage.setItem(`${undo.getAttribute("action")} ${name}`, JSON.stringify(value));
+const arrival = recall("arrival") ?? {}; // from the page on which a decision has just been saved
 let isSaving = false;
+let click = null;
 
 export function say(words, isFailure = false) {
   document.getElementById("notice").textContent = isFailure ? "" : words;
@@ -28,10 +30,11 @@ async function save(form, button) {
   // Each tab undoes its own decisions, on the page where they were made.
   const own = recall("decisions") ?? [];
   const undone = own.find((each) => `${each.action}` === fields.get("action"));
-  const made = answer.action ? [{ action: answer.action, words: answer.words, page: location.href }] : [];
+  const made = answer.action ? [{ action: answer.action, page: location.href }] : [];
   remember("decisions", [...own.filter((each) => each !== undone), ...made]);
-  remember("arrival", { words: answer.words, focus: form.id === "faces" ? placeToGoOnFrom() : undefined });
+  remember("arrival", { words: answer.words, click, focus: form.id === "faces" ? placeToGoOnFrom() : undefined });
   const next = button?.dataset.go ?? (form === undo ? undone?.page : undefined) ?? location.href;
+  if (recall("selection")?.page === location.href) remember("selection", null);
   if (next === location.href) location.replace(location.pathname + location.search);
   else location.assign(next);
 }
@@ -59,6 +62,16 @@ addEventListener("submit", async (event) => {
   }
 });
 
+// The second click of a double one would fall on the next page, and decide about faces that have only just come.
+function ignoreSecondClick(event) {
+  if (!event.detail || !event.target.closest("form[method=post] :is(button, .offer)")) return;
+  const first = arrival.click;
+  click = { x: event.clientX, y: event.clientY, time: Date.now() };
+  if (!first || click.time - first.time > DOUBLE_CLICK || Math.hypot(click.x - first.x, click.y - first.y) > 8) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
 function offerUndo(decisions) {
   remember("decisions", decisions);
   undo.hidden = !decisions.length;
@@ -67,8 +80,8 @@ function offerUndo(decisions) {
 
 // A page that the browser has kept whole would show faces that have been decided since.
 addEventListener("pageshow", (event) => event.persisted && location.reload());
-const arrival = recall("arrival") ?? {};
+addEventListener("click", ignoreSecondClick, { capture: true });
 remember("arrival", null);
-say(arrival.words ?? recall("decisions")?.at(-1)?.words ?? "");
+say(arrival.words ?? "");
 document.getElementById(arrival.focus)?.focus();
 offerUndo(recall("decisions") ?? []);

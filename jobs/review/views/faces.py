@@ -1,13 +1,10 @@
 """Reviewing suggestions, and deciding about the faces that are selected on any page."""
 
-from flask import Blueprint, abort, redirect, render_template, request, url_for
+from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from facereduce.jobs.library.crops import face_crop
-from facereduce.jobs.review import likeness, queues, tiles
-from facereduce.jobs.review.reviewed_library import Shown
-from facereduce.jobs.review.views.photos import picture_of
-from facereduce.jobs.review.views.shared import Answer, after, library, parsed, reading, saved
+from facereduce.jobs.review import name_search, ordering, queues, tiles
+from facereduce.jobs.review.views.shared import Answer, after, library, reading, saved, shown
 from facereduce.jobs.store.verdicts import Kind
 
 MOST_OFFERED = 8
@@ -28,7 +25,7 @@ def suggestions() -> str:
         return render_template(
             "suggestions.html",
             page=queues.suggestions(store, after(int, int)),
-            doubtful_below=likeness.doubtful_below(store),
+            doubtful_below=ordering.doubtful_below(store),
             has_groups=bool(queues.groups(store, size=1).items),
             has_people=bool(store.decisions.names()),
         )
@@ -36,32 +33,24 @@ def suggestions() -> str:
 
 @views.post("/faces/name")
 def name() -> Answer:
-    return saved(library().name_faces(_shown("face"), request.form["name"], _shown("left_out")))
+    return saved(library().name_faces(shown("face"), request.form["name"], shown("left_out")))
 
 
 @views.post("/faces/<any(confirm, reject, ignore, remove):verdict>")
 def decide(verdict: str) -> Answer:
-    return saved(library().say_of_faces(_shown("face"), _VERDICTS[verdict]))
+    return saved(library().say_of_faces(shown("face"), _VERDICTS[verdict]))
 
 
 @views.post("/faces/offers")
 def offers() -> str:
     """Only a POST has room for a page of faces. It changes nothing."""
     with reading() as store:
-        faces = tiles.with_keys(store, (each.key for each in _shown("face")))
-        found = likeness.names_offered(store, request.form["name"], faces, MOST_OFFERED)
-        return render_template("offers.html", offers=[(each, tiles.sample(store, each.person.id, 1)) for each in found])
-
-
-@views.get("/faces/<key>.jpg")
-def crop(key: str) -> Response:
-    """For a face that no update has cut yet. The others are in their page."""
-    parsed(tiles.id_in, key)
-    with reading() as store:
-        if not (found := tiles.with_keys(store, [key])) or found[0].verdict == Kind.FORGOTTEN:
-            abort(404, "There is no such face.")
-        return picture_of(store, found[0].digest, face_crop(found[0].box))
-
-
-def _shown(field: str) -> list[Shown]:
-    return [parsed(Shown.parse, text) for text in request.form.getlist(field)]
+        faces = tiles.with_keys(store, (each.key for each in shown("face")))
+        found = name_search.names_offered(store, typed := request.form["name"].strip(), faces, MOST_OFFERED)
+        return render_template(
+            "offers.html",
+            offers=[(each, tiles.sample(store, each.person.id, 1)) for each in found],
+            typed=typed,
+            is_known=bool(store.decisions.find(typed)),
+            purpose=request.args.get("purpose"),
+        )

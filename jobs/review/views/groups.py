@@ -1,11 +1,11 @@
 """Naming the groups, one after another."""
 
-from flask import Blueprint, redirect, render_template, url_for
+from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from facereduce.jobs.library.status import count_groups
-from facereduce.jobs.review import likeness, queues, tiles
-from facereduce.jobs.review.views.shared import after, reading
+from facereduce.jobs.review import ordering, queues, tiles
+from facereduce.jobs.review.views.shared import Answer, after, library, parsed, reading, saved, shown
 
 views = Blueprint("groups", __name__)
 
@@ -33,9 +33,14 @@ def group(number: int) -> str:
         photos, page = queues.photos_in_group(store, number), tiles.in_group(store, number, tiles.PAGE, after(int, int))
         return render_template(
             "group.html",
-            group=queues.Group(number, photos, likeness.typical_first(store, page.items) if photos else []),
+            group=queues.Group(number, photos, ordering.typical_first(store, page.items) if photos else []),
             page=page,
         )
+
+
+@views.post("/groups/<int:number>/ignore")
+def ignore(number: int) -> Answer:
+    return saved(library().ignore_group(number, parsed(int, request.form["last_action"]), shown("left_out")))
 
 
 @views.get("/groups/none")

@@ -4,7 +4,8 @@ from flask import Blueprint, render_template, request
 
 from facereduce.jobs.review import tiles
 from facereduce.jobs.review.paging import Page
-from facereduce.jobs.review.views.shared import PATIENCE_SECONDS, Answer, after, library, parsed, reading
+from facereduce.jobs.review.reviewed_library import PATIENCE_SECONDS
+from facereduce.jobs.review.views.shared import Answer, after, library, parsed, reading
 from facereduce.jobs.store.history import actions_before
 
 ACTIONS_ON_A_PAGE, FACES_OF_EACH = 40, 5

@@ -4,16 +4,14 @@ from math import inf
 
 from flask import Blueprint, abort, redirect, render_template, request, url_for
 
-from facereduce import FacereduceError
 from facereduce.jobs.library import finding
-from facereduce.jobs.review import likeness, tiles
+from facereduce.jobs.review import name_search, ordering, tiles
+from facereduce.jobs.review.look_alikes import look_alikes
 from facereduce.jobs.review.paging import Page
-from facereduce.jobs.review.reviewed_library import name_of
-from facereduce.jobs.review.views.shared import Answer, after, library, parsed, reading, saved, services
-from facereduce.jobs.store.history import last_action
+from facereduce.jobs.review.views.shared import Answer, after, library, reading, saved, services
 from facereduce.jobs.store.store import Store
 
-PEOPLE_ON_A_PAGE, PAIRS_ON_A_PAGE, CONFIRMED_BESIDE, SAMPLE = 120, 15, 12, 6
+PEOPLE_ON_A_PAGE, PAIRS_ON_A_PAGE, FACES_TO_COMPARE, SAMPLE = 120, 15, 12, 6
 views = Blueprint("people", __name__)
 
 
@@ -24,22 +22,22 @@ def people() -> str:
 
     start = after(int, int)
     with reading() as store:
-        found = sorted(likeness.people_called(store, request.args.get("q", "")), key=key)
+        found = sorted(name_search.people_called(store, request.args.get("q", "")), key=key)
         page = Page.of((each for each in found if key(each) > start), PEOPLE_ON_A_PAGE, key)
         return render_template(
             "people.html",
             page=page,
             count=len(found),
             portraits={person.id: tiles.sample(store, person.id, 1) for person in page.items},
-            look_alikes=0 if request.args else len(likeness.look_alikes(store)),
+            look_alikes=0 if request.args else len(look_alikes(store)),
         )
 
 
 @views.get("/people/alike")
-def look_alikes() -> str:
+def alike() -> str:
     start = after(float, int, int) or (inf,)
     with reading() as store:
-        page = Page.of((each for each in likeness.look_alikes(store) if each < start), PAIRS_ON_A_PAGE, tuple)
+        page = Page.of((each for each in look_alikes(store) if each < start), PAIRS_ON_A_PAGE, tuple)
         everyone = {person.id: person for person in finding.people(store)}
         pairs = [[(everyone[id], tiles.sample(store, id, SAMPLE)) for id in pair] for _, *pair in page.items]
         return render_template("look_alikes.html", page=page, pairs=pairs)
@@ -51,9 +49,9 @@ def person(id: int) -> str:
         return render_template(
             "person.html",
             person=_person(store, id),
-            confirmed=tiles.confirmed(store, id, CONFIRMED_BESIDE).items,
+            confirmed=tiles.confirmed(store, id, FACES_TO_COMPARE).items,
             page=tiles.suggested(store, id, tiles.PAGE, after(float, int)),
-            doubtful_below=likeness.doubtful_below(store),
+            doubtful_below=ordering.doubtful_below(store),
         )
 
 
@@ -62,7 +60,7 @@ def confirmed(id: int) -> str:
     with reading() as store:
         person, page = _person(store, id), tiles.confirmed(store, id, tiles.PAGE, after(int))
         return render_template(
-            "confirmed.html", person=person, page=page, faces=likeness.typical_first(store, page.items)
+            "confirmed.html", person=person, page=page, faces=ordering.typical_first(store, page.items)
         )
 
 
@@ -84,17 +82,14 @@ def tell_apart(id: int, other: int) -> Answer:
 @views.get("/people/<int:id>/forget")
 def forgetting(id: int) -> str:
     with reading() as store:
-        person, faces = _person(store, id), tiles.sample(store, id, CONFIRMED_BESIDE)
-    return render_template("forget.html", person=person, faces=faces, sections=library().forget_in_words(person.name))
+        person, faces = _person(store, id), tiles.sample(store, id, FACES_TO_COMPARE)
+    sections, digest = library().preview_forgetting(person.name)
+    return render_template("forget.html", person=person, faces=faces, sections=sections, digest=digest)
 
 
 @views.post("/people/<int:id>/forget")
 def forget(id: int) -> Answer:
-    with reading() as store:
-        name = name_of(store.decisions, id)
-        if last_action(store.decisions) != parsed(int, request.form["last_action"]):
-            raise FacereduceError("something was decided after this page was made. Load it again, to see what will go.")
-    sections = library().forget_in_words(name, yes=True)
+    sections = library().forget_as_shown(id, request.form["digest"])
     services().probes.clear()
     return {"page": render_template("forgotten.html", sections=sections)}
 

@@ -1,23 +1,20 @@
-"""Finding photos, and one photo with all its faces. A picture is asked for by its digest, and never by a path."""
+"""Finding photos, and one photo with all its faces."""
 
 from flask import Blueprint, abort, render_template, request, url_for
 from werkzeug import Response
 
 from facereduce.jobs.library.album import zipped_photos
-from facereduce.jobs.library.crops import originals_of
 from facereduce.jobs.library.photo_search import PhotoSearch, key_in_search
-from facereduce.jobs.results.thumbnails import Picture, cut_pictures
-from facereduce.jobs.review import likeness, tiles, troubles
+from facereduce.jobs.review import duplicates, name_search, tiles
 from facereduce.jobs.review.paging import Page
 from facereduce.jobs.review.probes import Found
 from facereduce.jobs.review.views.shared import Answer, after, library, parsed, reading, saved, services
-from facereduce.jobs.store.rows import places_where
+from facereduce.jobs.store.rows import places_of
 from facereduce.jobs.store.store import Store
 from facereduce.models.images.regions import Area
 
 MOST_UPLOAD_BYTES = 100_000_000
 PHOTOS_ON_A_PAGE = 60
-SIZES = {"small": Picture(360), "large": Picture(2000, quality=85)}
 views = Blueprint("photos", __name__)
 
 
@@ -56,13 +53,12 @@ def like() -> Answer:
 @views.get("/photos/<digest>")
 def photo(digest: str) -> str:
     with reading() as store:
-        found = next(places_where(store, "digest = ? ORDER BY NOT is_here", digest), None)
-        if not found:
+        if not (found := places_of(store, digest)):
             abort(404, "The library has no such photo.")
         return render_template(
             "photo.html",
             place=found[0],
-            copies=troubles.copies_of(store, found[0].picture or 0),
+            copies=duplicates.copies_of(store, found[0].picture or 0),
             faces=tiles.in_photo(store, digest),
             names=store.decisions.names(),
             area_of=Area.of_box,
@@ -74,22 +70,6 @@ def draw(digest: str) -> Answer:
     if len(shares := [parsed(float, edge) for edge in request.form["box"].split(",")]) != 4:
         abort(400, "A box has four edges.")
     return saved(library().name_box(digest, shares, request.form["name"]), waits=True)
-
-
-@views.get("/photos/<digest>/<any(small, large):size>.jpg")
-def picture(digest: str, size: str) -> Response:
-    with reading() as store:
-        response = picture_of(store, digest, SIZES[size])
-    response.headers["Cache-Control"] = "private, max-age=3600"
-    return response
-
-
-def picture_of(store: Store, digest: str, picture: Picture) -> Response:
-    photo = store.catalogue.column("SELECT id FROM photos WHERE digest = ?", digest)
-    jpegs = cut_pictures([(original, picture) for original in originals_of(store, photo).values()])
-    if not jpegs or not isinstance(jpegs[0], bytes):
-        abort(Response(str(jpegs[0]) if jpegs else "it was not there at the last update", 404, mimetype="text/plain"))
-    return Response(jpegs[0], mimetype="image/jpeg")
 
 
 def _search(store: Store) -> PhotoSearch:
@@ -107,7 +87,7 @@ def _people(store: Store) -> list[int]:
     if not decisions.names().keys() >= set(ids):
         abort(404, "One of these people has been forgotten, or their naming taken back.")
     if name := request.args.get("name", "").strip():
-        called = likeness.people_called(store, name)
+        called = name_search.people_called(store, name)
         ids.append(called[0].id if len(called) == 1 else decisions.person(name))
     return list(dict.fromkeys(ids))
 

@@ -1,4 +1,4 @@
-"""What all views use."""
+"""What all views use: the library, the request's arguments, and the form of an answer."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,27 +7,13 @@ from typing import Any, TypeVar
 from flask import abort, current_app, g, request, url_for
 
 from facereduce.jobs.review.paging import Key
-from facereduce.jobs.review.probes import Probes
-from facereduce.jobs.review.reviewed_library import ReviewedLibrary, Saved
-from facereduce.jobs.review.updater import Updater
+from facereduce.jobs.review.reviewed_library import PATIENCE_SECONDS, ReviewedLibrary, Saved, Shown
+from facereduce.jobs.review.services import Services
 from facereduce.jobs.store.history import last_action
 from facereduce.jobs.store.store import Store
-from facereduce.jobs.store.updating import is_being_updated
-from facereduce.models.pipeline.catalogue import Path
 
 Answer = dict[str, Any]  # to a POST: `words` to show, and perhaps the `action` to undo
 Value = TypeVar("Value")
-PATIENCE_SECONDS = 2  # for a page that would be bare before the catalogue has followed
-
-
-class Services:
-    def __init__(self, folder: Path) -> None:
-        self.library = ReviewedLibrary(folder)
-        self.updater, self.probes = Updater(self.library.location), Probes()
-
-    def close(self) -> None:
-        self.updater.stop()
-        self.library.follower.close()
 
 
 def services() -> Services:
@@ -42,21 +28,8 @@ def library() -> ReviewedLibrary:
 def reading() -> Iterator[Store]:
     """What the page is to be compared with later is read first, so that it is never newer than the page."""
     with library().reading() as store:
-        g.last_action, g.pulse = last_action(store.decisions), pulse_of(store)
+        g.last_action, g.pulse = last_action(store.decisions), services().pulse(store)
         yield store
-
-
-def pulse_of(store: Store) -> dict[str, Any]:
-    """Its `stamp` changes whenever a page might."""
-    updater, follower = services().updater, library().follower
-    is_updating, is_behind = updater.state == "running" or is_being_updated(store.folder), store.is_behind()
-    return {
-        "stamp": f"{store.catalogue.setting('version')} {store.decisions.revision()} {last_action(store.decisions)} "
-        f"{is_updating} {hash(tuple(updater.lines))}",
-        "is_updating": is_updating,
-        "is_learning": is_behind and not follower.error,
-        "error": is_behind and follower.error,
-    }
 
 
 def parsed(parse: Callable[[str], Value], text: str) -> Value:
@@ -83,3 +56,7 @@ def saved(decision: Saved, waits: bool = False) -> Answer:
     if waits:
         library().follower.wake(PATIENCE_SECONDS)
     return decision._asdict()
+
+
+def shown(field: str) -> list[Shown]:
+    return [parsed(Shown.parse, text) for text in request.form.getlist(field)]

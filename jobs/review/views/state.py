@@ -4,11 +4,11 @@ from typing import Any
 
 from flask import Blueprint, g, render_template
 
-from facereduce import FacereduceError
 from facereduce.jobs.library.status import status_of
-from facereduce.jobs.review import troubles
+from facereduce.jobs.review import duplicates, problem_files
 from facereduce.jobs.review.views.shared import Answer, after, library, reading, services
 
+_PROBLEMS = {"failed": problem_files.failed, "damaged": problem_files.damaged, "absent": problem_files.absent}
 views = Blueprint("state", __name__)
 
 
@@ -20,22 +20,18 @@ def state() -> str:
 
 @views.get("/state/<any(failed, damaged, absent):kind>")
 def files(kind: str) -> str:
-    list_of = {"failed": troubles.failed, "damaged": troubles.damaged, "absent": troubles.absent}[kind]
     with reading() as store:
-        return render_template("files.html", kind=kind, page=list_of(store, after(int)))
+        return render_template("files.html", kind=kind, page=_PROBLEMS[kind](store, after(int)))
 
 
 @views.get("/state/copies")
 def copies() -> str:
     with reading() as store:
-        return render_template("copies.html", page=troubles.copies(store, after(int)))
+        return render_template("copies.html", page=duplicates.copies(store, after(int)))
 
 
 @views.post("/state/update")
 def update() -> Answer:
-    with reading():
-        if g.pulse["is_updating"]:
-            raise FacereduceError("an update is already running.")
     services().updater.start()
     return {}
 
@@ -51,5 +47,5 @@ def pulse() -> dict[str, Any]:
     """An open page asks this now and then."""
     with reading() as store:
         if store.is_behind():  # as after a command that was killed, or a try that failed
-            library().follower.wake()
+            library().follower.wake_unless_it_has_just_failed()
         return g.pulse

@@ -182,7 +182,7 @@ def test_what_was_in_use_during_forget_is_erased_afterwards(lib, monkeypatch, ca
     with sole_update(Path("lib")):
         lib.forget("Ann Lee", yes=True)
     said = capsys.readouterr().out
-    assert "Another command is using" in said and "other, a library that took people" in said
+    assert "another command is using" in said and "other, a library that took people" in said
     rows.close()
     lib.status()
     assert sorted(os.listdir("lib")) == ["catalogue.sqlite", "decisions.sqlite"]

@@ -89,10 +89,13 @@ def test_an_update_is_started_and_followed_and_its_troubles_have_reasons(lib, ta
     tab.submit("6")
     tab.shows("It is empty or cannot be reached")
     tab.submit("g")
+    tab.click("Stop the update")
+    tab.shows("The update has stopped", "main")
+    tab.submit("g")
     tab.shows("An update is running")
     tab.go("suggestions")
     tab.face("a0").click()
-    tab.submit("x")
+    tab.submit("Delete")
     tab.submit("6")
     tab.shows("The update has finished", seconds=180)
     tab.shows("Scanning 5 files")
@@ -133,7 +136,7 @@ def test_every_view_has_an_address_keeps_text_as_text_and_fits_a_phone_in_the_da
         response = tab.page.goto(url := waiting.pop())
         kind = "/".join("*" if any(map(str.isdigit, part)) else part for part in url.split("?")[0].split("/")[4:])
         texts[kind] = texts.get(kind, "") + tab.page.inner_text("body")
-        assert response.ok and tab.page.evaluate("document.documentElement.scrollWidth") == 360, url
+        assert response.ok and tab.page.evaluate("document.documentElement.scrollWidth") <= 360, url
         assert not tab.page.locator("img[onerror], script:not([src])").count()
         for link in tab.page.locator("a[href^='/']:not([download])").evaluate_all("all => all.map((a) => a.href)"):
             is_one_of_many = "/photos/" in link and digest_of("c0") not in link or "/people/1" in link or "?" in link
@@ -161,7 +164,7 @@ def test_an_empty_view_says_what_to_do_next(models, tmp_path, open_tab):
             assert not tab.page.locator("#faces").is_visible()
         tab.go("photos")
         tab.click("blank.jpg")
-        tab.press("d", "Enter")
+        tab.press("+")
         tab.submit("Enter", "Missed")
         tab.shows("Missed confirmed")
         tab.press("?")

@@ -3,15 +3,17 @@
 import os
 import random
 
+import numpy as np
 import pytest
-from libraries import group_of, named, names
+from libraries import MIDDLE, group_of, named, names
+from PIL import Image
 from reviewing import digest_of
-from support import HERE
+from support import HERE, facereduce
 
 from facereduce import FacereduceError
 from facereduce.jobs.review import tiles
 from facereduce.jobs.review.reviewed_library import ReviewedLibrary, Shown
-from facereduce.jobs.store.history import last_action
+from facereduce.jobs.store.history import actions_before, last_action
 from facereduce.jobs.store.verdicts import Kind
 
 
@@ -51,13 +53,20 @@ def test_a_merge_is_taken_back_under_later_faces_but_not_under_a_later_name(lib,
     assert (named(lib, "Cy!"), named(lib, "Ann Lee!")) == ("c0 c1 c2 c3 c4 c5", "a0")
 
 
-def test_no_face_stays_so_in_a_new_catalogue_and_in_what_is_exported(lib, reviewed):
+def test_no_face_stays_so_in_a_new_catalogue_and_is_not_found_but_is_still_blurred(lib, reviewed):
     reviewed.say_of_faces(shown(reviewed, "a0", "c0"), Kind.NO_FACE)
     reviewed.follower.wake(60)
     os.unlink("lib/catalogue.sqlite")
     lib.update(**HERE)
     assert lib.person("Ann Lee")["photos"] == 5 and len(lib.photos(group=group_of(lib, "c1"))) == 5
     assert "a0.jpg" not in {row["image_id"] for row in lib.find("later/a6.jpg")}
+    facereduce("blur", "photos/a0.jpg", "-o", "public", "--except", "lib", "--local")
+    assert (
+        np.abs(np.subtract(*(np.asarray(Image.open(f"{each}/a0.jpg"), int) for each in ("photos", "public"))))[
+            100:150, 100:150
+        ].mean()
+        > 10
+    )
     assert lib.undo() == "removing 2 boxes with no face" and names(lib)["a0"] == "Ann Lee"
 
 
@@ -70,6 +79,29 @@ def test_a_decision_about_several_people_outlasts_the_forgetting_of_one(lib, rev
     assert (names(lib)["a0"], names(lib)["b0"]) == (None, "Bo Berg")
     with pytest.raises(FacereduceError, match="forgotten"):
         reviewed.name_box(digest_of("a0"), [0.3, 0.3, 0.7, 0.7], "Again")
+
+
+def test_no_empty_decision_and_no_second_person_is_left_behind(lib, reviewed):
+    reviewed.say_of_faces(shown(reviewed, "a0", "b0"), Kind.IS)
+    renaming = reviewed.rename_person(person(reviewed, "Ann Lee"), "Anna")
+    reviewed.tell_apart(person(reviewed, "Bo Berg"), person(reviewed, "Anna"))
+    with pytest.raises(FacereduceError, match="later decisions rest on this one"):
+        reviewed.take_back(renaming.action)
+    lib.forget("Anna", yes=True), lib.forget("Bo Berg", yes=True)
+    with reviewed.reading() as store:
+        assert [action.kind for action in actions_before(store.decisions)] == ["forget", "forget"]
+
+
+def test_forgetting_takes_no_face_that_its_preview_lacked(lib, reviewed):
+    lib.name("Cy", group=group_of(lib, "c0"))
+    reviewed.name_faces(shown(reviewed, "d0", "d1"), "Cy")
+    split = reviewed.name_faces(shown(reviewed, "d0", "d1"), "Di")
+    lib.reject("photos/a0.jpg", MIDDLE)
+    _, digest = reviewed.preview_forgetting("Cy")
+    reviewed.take_back(split.action)
+    with pytest.raises(FacereduceError, match="have changed"):
+        reviewed.forget_as_shown(person(reviewed, "Cy"), digest)
+    assert lib.person("Cy")["confirmed"] == 8
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -15,7 +15,7 @@ from PIL import Image
 from reviewing import digest_of
 from support import HERE, facereduce, write
 
-from facereduce.jobs.review import queues, server, tiles, troubles
+from facereduce.jobs.review import duplicates, problem_files, queues, server, tiles
 from facereduce.jobs.review.views import history, people, photos
 
 
@@ -105,10 +105,16 @@ def test_every_list_is_whole_across_its_pages(lib, client, monkeypatch):
         write(f"photos/broken {number}.jpg", "")
         shutil.copy(f"photos/a{number}.jpg", f"photos/copy {number}.jpg")
         Image.open(f"photos/b{number}.jpg").resize((200, 200)).save(f"photos/a smaller {number}.jpg")
+        write(f"photos/cut {number}.zip", b"PK\x03\x04" + bytes(99))
+        Image.new("L", (9, 9), number).save(f"photos/gone {number}.png")
     for path in Path("later").glob("[cd]*"):
         shutil.copy(path, "photos")
     lib.update(**HERE)
+    for path in Path("photos").glob("gone*"):
+        path.unlink()
+    lib.update(**HERE)
     for number in range(3):
+        lib.name(f"Twin {number}", photo=f"photos/b{number}.jpg", at=MIDDLE)
         lib.name("Ann Lee", photo=f"photos/a{number}.jpg", at=MIDDLE)
 
     def items(view, pattern):
@@ -127,14 +133,17 @@ def test_every_list_is_whole_across_its_pages(lib, client, monkeypatch):
         "photos": r'<a href="[^"]+" title="([^"]+)',
         "photos?folder=photos": r'<a href="[^"]+" title="([^"]+)',
         "history": r'id="undo-(\d+)',
+        "people/alike": r"differs/\d+",
         "state/failed": r"broken \d",
+        "state/damaged": r'path">[^<]+cut \d',
+        "state/absent": r"gone \d",
         "state/copies": r"<b>([^<]+jpg)",
     }
     whole = {view: items(view, pattern)[0] for view, pattern in lists.items()}
     assert whole["photos"] == sorted(row["path"] for row in lib.photos()) and len(whole["state/copies"]) == 10
     sizes = (tiles, "PAGE"), (queues, "MOST_PEOPLE"), (queues, "GROUPS_ON_A_PAGE"), (people, "PEOPLE_ON_A_PAGE")
-    sizes += (photos, "PHOTOS_ON_A_PAGE"), (history, "ACTIONS_ON_A_PAGE")
-    for module, name in *sizes, (troubles, "ROWS_ON_A_PAGE"), (troubles, "SETS_ON_A_PAGE"):
+    sizes += (photos, "PHOTOS_ON_A_PAGE"), (history, "ACTIONS_ON_A_PAGE"), (people, "PAIRS_ON_A_PAGE")
+    for module, name in *sizes, (problem_files, "ROWS_ON_A_PAGE"), (duplicates, "SETS_ON_A_PAGE"):
         monkeypatch.setattr(module, name, 1)
     for view, pattern in lists.items():
         assert items(view, pattern) == (whole[view], len(whole[view])) and len(whole[view]) > 1, view
