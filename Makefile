@@ -15,7 +15,7 @@ demo: $(VENV)/.installed
 	$(BIN)/facereduce cat out/faces
 	$(BIN)/facereduce report out/faces -o out/report.html
 
-test: $(VENV)/.installed-test
+test: $(VENV)/data/.installed
 	$(BIN)/python -m pytest $(ARGS)
 
 # Every command, on the lowest versions that pyproject.toml allows, but for torch, whose builds take gigabytes.
@@ -34,6 +34,15 @@ install: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -e . $(TORCH)
+	touch $@
+
+# Ray Data and the loaders of data sets bring pandas, which Arrow would then import in each of the tests' many processes.
+# So they get an environment of their own, which also sees this one's packages.
+$(VENV)/data/.installed: $(VENV)/.installed-test
+	$(BIN)/python -m venv --without-pip $(VENV)/data
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> $$(echo $(VENV)/data/lib/*/site-packages)/outer.pth
+	$(VENV)/data/bin/python -m pip install --quiet -e '.[ray-data,test-data]' $(TORCH)
 	touch $@
 
 $(VENV)/.installed-%: $(VENV)/.installed

@@ -43,7 +43,7 @@ def test_no_modules_import_each_other_in_a_circle():
 LAYERS = {
     "cluster": "core storage formats job shuffle fingerprint output inputs tasks runtime launch run",
     "models": "core images weights compute detectors embedders people pipeline",
-    "jobs": "results store duplicates faces export report forget library review index text stream cat",
+    "jobs": "results store duplicates faces export datasets report forget library review images index text stream cat",
 }
 
 

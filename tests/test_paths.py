@@ -21,6 +21,8 @@ find faces gallery/grace-hopper.jpg
 export faces faces -o flat.csv --local
 export crops faces -o crops --local
 export xmp faces -o photos --local
+filter photos -o clean --without gallery --local
+blur shards -o blurred --same-format --local
 blur photos -o public --except gallery --local
 forget gallery/eileen-collins.jpg faces named.parquet who crops photos unsorted report.html --yes
 wordcount text -o counts.txt --local

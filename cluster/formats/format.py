@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import blake2b, sha256
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 
@@ -14,6 +14,7 @@ from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.values import SOURCE
 from facereduce.cluster.storage.location import Entry, Location, printable
 
+T = TypeVar("T")
 BATCH_BYTES = 4 << 20
 HEAD_BYTES = 512  # enough to tell what a file is
 SMALL_REMOTE_BYTES = 8 << 20  # such a file is fetched in one request
@@ -36,6 +37,8 @@ class InputFile(NamedTuple):
     input_name: str = ""  # if the run's inputs have names
     limit: int | None = None  # only so many of its records are read
     sidecars: tuple[tuple[str, int, int], ...] = ()  # the name, size and time of each, if the job asks for them
+    variant: str = ""  # stands for whatever else its result depends on, so that a change has it mapped again
+    attachment: Any = None  # the job's own, for the task that gets the file
 
     @classmethod
     def alone(cls, location: Location, entry: Entry) -> "InputFile":
@@ -78,6 +81,8 @@ class InputFile(NamedTuple):
         identity = f"{base or self.base}\0{self.id}\0{self.size}\0{self.modified}{self.problem}"
         if self.input_name or self.limit or self.sidecars:
             identity += f"\0{self.input_name}\0{self.limit}\0{self.sidecars!a}"
+        if self.variant:
+            identity += f"\0{self.variant}"
         return blake2b((identity + printable(self.real) if self.real else identity).encode(), digest_size=8).hexdigest()
 
 
@@ -119,11 +124,24 @@ class Copies(Protocol):
         """If the record is a copy, its twin's digest and id."""
 
 
+def copies_among(records: Iterable[tuple[T, str, str, str]], copies: Copies) -> dict[T, str]:
+    """From a handle, a source, a key and a digest for each record: the twin's id for each whose twin is there too."""
+    found, twins_here = [], set()
+    for handle, source, key, digest in records:
+        if copies.involves(digest):
+            if twin := copies.twin_of(source, key, digest):
+                found.append((handle, *twin))
+            else:
+                twins_here.add(digest)
+    return {handle: twin_id for handle, twin_digest, twin_id in found if twin_digest in twins_here}
+
+
 class Format(ABC):
     # Its tables are then `WITH_IDS`. They are listed first, so that keys which clash get distinct ids.
     has_ids = False
     keeps_keys = False  # they are listed all the same, but keys that clash stay as they are
     copies: Copies | None = None
+    trial_limit: int | None = None  # if what it reads is from a trial on so many records
     record_name = "records"
     batch_bytes = BATCH_BYTES
 

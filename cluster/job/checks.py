@@ -56,6 +56,8 @@ def refuse_mistaken_hooks(job: Job) -> None:
         raise FacereduceError(f"`map_split` and `reduce_partition` are called only if {kind} derives from `SplitJob`.")
     if isinstance(job, ScanJob) and (job.input_formats or not job.input_format.has_ids):
         raise FacereduceError(f"{kind} would never scan. A `ScanJob` needs `input_format = Photos()`, and no other.")
+    if job.batch_size is not None and not (isinstance(job.batch_size, int) and job.batch_size > 0):
+        raise FacereduceError(f"{kind}.batch_size must be None or a whole number from 1, not {job.batch_size!r}.")
     if defines(job, "secondary_key") and defines(job, "reduce_batch", "combine_batch"):
         raise FacereduceError("`secondary_key` goes with `reduce`. In `reduce_batch`, sort the table.")
 

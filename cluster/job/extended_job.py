@@ -1,11 +1,13 @@
 """Jobs that write files, that keep what they make of each photo, or that take a task's rows as a stream."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from facereduce.cluster.formats.format import Piece, Sidecar
+from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.job.defaults import Workers
 from facereduce.cluster.job.job import Job
 from facereduce.cluster.storage.location import Location
@@ -26,9 +28,20 @@ class ExtendedJob(Job):
         """
         return self._attempt.staged_files.write(name, lambda _: data, is_shared=False, note=note)
 
+    def create_file(self, name: str, note: Any = None) -> AbstractContextManager[BinaryIO]:
+        """The same for content that is written bit by bit. The stream cannot seek."""
+        return self._attempt.staged_files.create(name, note)
+
     def update_file(self, name: str, change: Callable[[bytes | None], bytes | None]) -> str | None:
         """The same for a file that may be the user's too: `change` gets what it holds, and gives None to leave it."""
         return self._attempt.staged_files.write(name, change, is_shared=True)
+
+    def stored_key(self, id: str) -> str:
+        """In a map of photos: the key that one has in its file. Its id is longer if that clashed."""
+        return self._attempt.stored_keys.get(id, id)
+
+    def read_ahead(self, batch: pa.Table) -> None:
+        """If a job defines it, it gets each batch before the one before it is mapped. It may start threads on it."""
 
     def try_again_later(self) -> None:
         """Has a rerun do this split again, as when a record was rejected for want of a disk."""
@@ -77,6 +90,11 @@ class SplitJob(ExtendedJob):
     def attempt(self) -> tuple[str, int, int]:
         """The phase, the task's number in it, and a number that no other attempt at that task has."""
         return self._attempt.commit.phase, self._attempt.commit.number, int(self._attempt.name[-7:], 16)
+
+    @property
+    def tally(self) -> Tally:
+        """For a job that reads its files itself, and so keeps the accounts."""
+        return self._tally
 
     def map_split(self, pieces: Iterator[tuple[Piece, Iterator[pa.Table]]]) -> Generator[pa.Table, None, None]:
         """In place of `map`: takes a task's whole input, file by file."""

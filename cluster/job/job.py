@@ -23,6 +23,7 @@ class Job(JobDefaults):
     input_formats: Mapping[str, Format] = {}  # by name, for those of a run's named inputs that need another
     num_cpus: float = 1
     num_gpus: float = 0  # for each map task; a fraction shares a card
+    batch_size: int | None = None  # records for each `map_batch`; by default, a few megabytes
     num_partitions: int | None = None  # by default it follows the size of the input
     data_files: Sequence[str | os.PathLike[str]] = ()  # that the job reads, so that a change in one is noticed
 

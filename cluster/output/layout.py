@@ -54,7 +54,8 @@ class Workspace:
             return usual
         for public in False, True:
             with suppress(PermissionError):  # to look beside a folder that may itself be read
-                if (for_files := cls.for_files_in(output, public)).run_record.stat():
+                for_files = cls.for_files_in(output, public)
+                if for_files.run_record.stat() or (public and for_files.state.is_folder()):  # only a step has begun
                     return for_files
         return usual
 
@@ -70,7 +71,7 @@ class Workspace:
     @property
     def shown(self) -> Location:
         """As the user knows it."""
-        return self.enclosing.output if self.enclosing else self.output
+        return self.enclosing.shown if self.enclosing else self.output
 
     def staged(self, name: str) -> Location:
         return self.staging / f"{name}{STAGED}"

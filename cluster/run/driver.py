@@ -93,7 +93,7 @@ def run(
 
 def _with_limit(files: list[InputFile], input_format: Format, options: Options) -> tuple[list[InputFile], int | None]:
     """The files to read, and the limit if the run is a trial. Whatever is made from a trial is one too."""
-    inherited = None
+    inherited = input_format.trial_limit
     for output in incomplete_outputs(files):
         limit = (read_record(Workspace(output).manifest) or {}).get("limit")
         if not options.allow_incomplete:
@@ -131,6 +131,16 @@ def step_output(output: "str | os.PathLike[str] | Location", name: str, overwrit
     """Where a command of several jobs keeps an earlier one's output. From its start, the whole counts as behind."""
     workspace = Workspace(Location.parse(output))
     guards.refuse_foreign_files(workspace, overwrite)
+    return workspace.state / name
+
+
+def step_before(job: Job, output: "str | os.PathLike[str] | Location", name: str, overwrite: bool = False) -> Location:
+    """The same, where the last job writes files. An output that it would refuse is refused now."""
+    workspace = Workspace(_place_of_rows(job, shown := Location.parse(output), overwrite))
+    if not overwrite and (other := Ledger(workspace).run_with_results.get("job")) not in (None, type(job).__name__):
+        raise FacereduceError(f"{shown} holds results of another job, {other}. Use another output, or --overwrite.")
+    if job.output_settings.public:
+        work_folder(shown).make_folder(private=True)
     return workspace.state / name
 
 

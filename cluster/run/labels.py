@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from facereduce.cluster.formats.format import Copies
+from facereduce.cluster.formats.format import Copies, copies_among
 from facereduce.cluster.formats.ids import Claimant, distinct_ids, origin_of
 from facereduce.cluster.formats.tally import Skipped
 from facereduce.cluster.output.result import StoredFile
@@ -71,18 +71,14 @@ def labelled_contents(listings: Sequence[Listing]) -> Iterator[tuple[str, str, s
 
 
 def _mark_copies(listings: Sequence[Listing], copies: Copies) -> None:
-    """Only those whose twin is in this input."""
-    found, twins_here = [], set()
-    for listing in listings:
-        for place, digest, _ in records_of(listing):
-            if digest and copies.involves(digest):
-                if twin := copies.twin_of(place.source, place.key, digest):
-                    found.append((listing.labels, place, *twin))
-                else:
-                    twins_here.add(digest)
-    for labels, place, twin_digest, twin_id in found:
-        if twin_digest in twins_here:
-            labels[place] = Label(place.key, copy_of=twin_id)
+    records = (
+        ((number, place), place.source, place.key, digest)
+        for number, listing in enumerate(listings)
+        for place, digest, _ in records_of(listing)
+        if digest
+    )
+    for (number, place), twin_id in copies_among(records, copies).items():
+        listings[number].labels[place] = Label(place.key, copy_of=twin_id)
 
 
 def records_of(listing: Listing) -> Iterator[_Record]:

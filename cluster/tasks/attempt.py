@@ -97,6 +97,7 @@ class Attempt:
         object.__setattr__(self.job, "_tally", self.tally)  # the job may be a frozen dataclass
         object.__setattr__(self.job, "_attempt", self)
         self.tables: list[pa.Table] = []
+        self.stored_keys: dict[str, str] = {}  # by id, of the records whose key clashed
         self.first_rejection: Rejection | None = None
         self._rejections = rejections
         self.at_end = ExitStack()

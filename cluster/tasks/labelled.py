@@ -38,6 +38,7 @@ class LabelledMapTask(MapTask):
 
     def batches(self, attempt: Attempt, pieces: list[Piece]) -> Iterator[pa.Table]:
         self._places = Places()
+        attempt.stored_keys = {label.id: place.key for place, label in self.labels.items()}
         for batch in self._unlabelled(attempt, pieces):
             yield self._labelled(batch, attempt.tally) if self.labels else batch
         self._label_unread(attempt.tally)

@@ -12,7 +12,7 @@ from facereduce.cluster.formats.format import Piece
 from facereduce.cluster.formats.tally import Rejection, check_accounts
 from facereduce.cluster.formats.values import Pair, column_values, has_sources, pairs_of, to_text
 from facereduce.cluster.inputs.limit import batches_of, readable
-from facereduce.cluster.job.extended_job import ScanJob, SplitJob
+from facereduce.cluster.job.extended_job import ExtendedJob, ScanJob, SplitJob
 from facereduce.cluster.job.failures import NOT_THE_RECORDS_FAULT, fatal_hook, user_traceback
 from facereduce.cluster.job.job import defines, is_keyed
 from facereduce.cluster.shuffle.file import ShuffleWriter
@@ -20,6 +20,7 @@ from facereduce.cluster.shuffle.grouping import Chunk, as_table, grouping_for, i
 from facereduce.cluster.storage.location import is_disk_full
 from facereduce.cluster.tasks.attempt import Attempt, Task
 from facereduce.cluster.tasks.bad_records import AttemptFailure, Suspects
+from facereduce.cluster.tasks.batching import Batch, of_size, shown_ahead, with_sources
 from facereduce.cluster.tasks.splits import Split
 
 MOST_OPENING_EXCEPTIONS = 10_000  # if a split begins with so many and no success, the job is at fault
@@ -96,6 +97,7 @@ class Mapper:
     def __init__(self, attempt: Attempt, suspects: Suspects, batch_hook: str) -> None:
         self._attempt, self._job, self._tally, self._hook = attempt, attempt.job, attempt.tally, batch_hook
         self._options, self._suspects, self._heartbeat = attempt.context.options, suspects, attempt.heartbeat
+        self._errors: list[Rejection] = []  # that have been listed, and have yet to get their rows
         self._exceptions = 0
         self._has_succeeded = False
 
@@ -103,15 +105,31 @@ class Mapper:
         if self._suspects.need_trial_alone:
             self._heartbeat.trace_crashes()
         position = 0
-        for batch in batches:
-            self._tally.batch = batch
+        for batch, source in self._shaped(batches):
+            being_read, self._tally.source, self._tally.batch = self._tally.source, source, batch
             for records in self._suspects.portions(range(position, position + len(batch))):
                 yield from self._map_portion(batch.slice(records.start - position, len(records)), records)
-            position += len(batch)
+            position, self._tally.source = position + len(batch), being_read
             yield from self._rows_for_errors()
         yield from self._rows_for_errors()
         if self._hook == "map_batch" and defines(self._job, "cleanup"):
             yield from self._attempt.output_of("cleanup", self._cleaned_up())
+
+    def _shaped(self, tables: Iterable[pa.Table]) -> Iterator[Batch]:
+        def taking_errors() -> Iterator[pa.Table]:
+            """At once, since the reader may be asked again before anything is mapped."""
+            for table in tables:
+                self._errors += self._attempt.take_rejections()
+                yield table
+
+        batches, job = with_sources(taking_errors(), self._tally), self._job
+        if job.batch_size:
+            batches = of_size(batches, job.batch_size)
+        # After a crash or a hang, work on a later batch would have the wrong records blamed.
+        is_calm = not (self._suspects.are_announced or self._suspects.failures)
+        if is_calm and isinstance(job, ExtendedJob) and defines(job, "read_ahead"):
+            batches = shown_ahead(batches, job.read_ahead)
+        return batches
 
     def _cleaned_up(self) -> Generator[Chunk, None, None]:
         output = self._job.cleanup()
@@ -220,7 +238,7 @@ class Mapper:
         self._tally.reject(key, f"{type(error).__name__}: {error}", source, trace)
 
     def _rows_for_errors(self) -> Iterator[pa.Table]:
-        rejections = self._attempt.take_rejections()
+        rejections, self._errors = self._errors + self._attempt.take_rejections(), []
         if rejections and self._hook == "map_batch" and (rows := self._job.rejected_rows(rejections)):
             yield rows
 

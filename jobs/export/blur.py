@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from facereduce import BadRecord, FacereduceError
 from facereduce.jobs.export.earlier_copies import Consent, note_on_copy, spare_copies
 from facereduce.jobs.faces.gallery import EmbedPortraits
 from facereduce.jobs.faces.model_job import WORKERS_PER_GPU, fingerprint_of, model_errors_are_fatal
-from facereduce.jobs.faces.name import Galleries, Naming
+from facereduce.jobs.faces.name import CAUTIOUS_FALSE_RATE, Galleries, Naming
 from facereduce.jobs.faces.scan import ScanFaces
 from facereduce.jobs.results.corrections_file import FILE_NAME, Correction
 from facereduce.jobs.results.face_rows import FlatFaces
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 LEAST_SCORE = 0.2  # of YuNet's, where `faces` takes 0.65
 SMALLEST_FACE = MinFace(6)
-ONLY_FALSE_RATE = 0.02  # of strangers who are blurred too, so that hardly any of the gallery's people is missed
 SAME_FACE_SHARE = 0.7  # of a doubtful find that lies inside a face which stays clear
 _BOX = pa.list_(pa.float64())
 _FACE = {"box": _BOX, "score": pa.float64(), "is_clear": pa.bool_(), "person": pa.string()}
@@ -37,6 +36,19 @@ SCHEMA = pa.schema(
     {"image_id": pa.string(), "blurred": pa.list_(_BOX), "clear": pa.int32()}
     | {"digest": pa.string(), "faces": pa.list_(pa.struct({"box": _BOX}))}
 )
+
+
+class Blurred(NamedTuple):
+    id: str
+    source: str
+    digest: str
+    content: bytes
+    name: str  # of the copy
+    data: bytes
+    all_boxes: np.ndarray  # [faces, 4]
+    blurred: np.ndarray
+    clear: np.ndarray
+    people: list[str | None]  # the token of each clear face's person
 
 
 class Blur(ScanFaces):
@@ -60,7 +72,7 @@ class Blur(ScanFaces):
         if except_gallery and only_gallery:
             raise FacereduceError("give --except or --only, not both.")
         gallery, self.only = except_gallery or only_gallery, bool(only_gallery)
-        self.naming = Naming(gallery, ONLY_FALSE_RATE if self.only else 0.001, threshold)
+        self.naming = Naming(gallery, CAUTIOUS_FALSE_RATE if self.only else 0.001, threshold)
         with model_errors_are_fatal():
             self.for_gallery = ModelChoice(detector or "yunet", embedder, weights).models(embeds=bool(gallery))
         keen = YuNet(LEAST_SCORE) if self.for_gallery.detector.name == "yunet" else self.for_gallery.detector
@@ -82,13 +94,8 @@ class Blur(ScanFaces):
             portraits = EmbedPortraits(self.for_gallery, self.device, self.workers_per_gpu)
             self.naming = self.naming.enrolled(portraits, workers)
             self.naming.report()
-        naming = self.naming
-        if self.only and (missing := naming.people - set(naming.gallery.names if naming.gallery else ())):
-            raise FacereduceError(f"{naming.folder} has no usable photo of {min(missing)}, who would not be blurred.")
-        if self.only and naming.gallery and naming.gallery.threshold is None:
-            raise FacereduceError(
-                "with no threshold nobody is recognised, so nobody would be blurred. Give --threshold."
-            )
+        if self.only:
+            self.naming.require_everyone("blurred")
 
     def search(self) -> "Search":
         from facereduce.models.pipeline.pipeline import Search, Wanted
@@ -120,7 +127,25 @@ class Blur(ScanFaces):
         faces.columns["is_clear"] = pa.array(is_clear)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
-        faces, rows = FlatFaces.of(batch), []
+        rows = []
+        for photo in self.blurred_photos(batch):
+            try:
+                self.write_file(
+                    photo.name,
+                    photo.data,
+                    note_on_copy(photo.source, photo.digest, photo.clear, photo.people, self._consent),
+                )
+            except BadRecord as error:
+                self.reject(photo.id, str(error))
+                continue
+            self.increment("faces_blurred", len(photo.blurred))
+            found = {"digest": photo.digest, "faces": [{"box": box} for box in photo.all_boxes.tolist()]}
+            rows.append({"image_id": photo.id, "blurred": photo.blurred.tolist(), "clear": len(photo.clear)} | found)
+        return pa.Table.from_pylist(rows, SCHEMA)
+
+    def blurred_photos(self, batch: pa.Table) -> Iterator[Blurred]:
+        """It rejects the others."""
+        faces = FlatFaces.of(batch)
         is_clear, people = self._corrected(faces, batch)
         is_sure, boxes = faces.columns["score"].to_numpy() >= self.models.detector.likely_score, faces.boxes
         for row, photo in enumerate(batch.select(["key", "source", "digest"]).to_pylist()):
@@ -130,18 +155,12 @@ class Blur(ScanFaces):
             try:
                 if next(Photo(content).later_frames(), None):
                     raise BadPhoto("it has several pages or frames. Save each as a photo of its own")
-                note = note_on_copy(photo["source"], photo["digest"], clear, people[stays].tolist(), self._consent)
-                self.write_file(*redacted(photo["key"], content, blurred, clear), note)
-            except (BadPhoto, BadRecord) as error:
+                name, data = redacted(photo["key"], content, blurred, clear)
+            except BadPhoto as error:
                 self.reject(photo["key"], str(error))
-            else:
-                self.increment("faces_blurred", len(blurred))
-                found = {
-                    "digest": photo["digest"],
-                    "faces": [{"box": box} for box in boxes[faces.photo == row].tolist()],
-                }
-                rows.append({"image_id": photo["key"], "blurred": blurred.tolist(), "clear": len(clear)} | found)
-        return pa.Table.from_pylist(rows, SCHEMA)
+                continue
+            found = boxes[faces.photo == row], blurred, clear, people[stays].tolist()
+            yield Blurred(photo["key"], photo["source"], photo["digest"], content, name, data, *found)
 
     def spare_files(self, files: WrittenFiles) -> dict[str, Spared]:
         return spare_copies(files, self._consent)

@@ -25,6 +25,8 @@ from facereduce.models.pipeline.catalogue import Models, Path, how_to_name
 from facereduce.toolkit import Location, Workers
 
 MOST_PRINTED, MOST_RECORDED = 10, 200  # of a gallery's warnings
+# Of strangers who are taken for one of a gallery's people, where hardly any of those may be missed.
+CAUTIOUS_FALSE_RATE = 0.02
 GALLERY_WARNINGS = "cache/gallery.txt"  # in an output's `_facereduce`
 Galleries = Path | Sequence[Path]  # each is a folder, `LIB` or `LIB:Name`
 Portrait = tuple[str, str, np.ndarray]  # a person, a file and its embedding
@@ -74,7 +76,7 @@ class Naming:
         learn_from: Iterable[tuple[FlatFaces, pa.Table]] | None = None,
     ) -> "Naming":
         """A copy that has the gallery. Its embeddings stay in memory, unless an output's `state` is to keep them."""
-        if not self.folder or (self.corrections.lines and not self.people):  # as when groups were named in a report
+        if not self.folder or (self.corrections.lines and not self.people):  # it has only corrections
             return self
         portraits, left_out = self._embed_folders(embedder, workers, state, forgotten)
         looks, person_of_look = self._looks_in_libraries(embedder.models)
@@ -129,6 +131,15 @@ class Naming:
                 person_of_look[look := name + f" (look {counts[name]})" * (counts[name] > 1)] = name
                 portraits += [(look, f"a face in {library.location}", vector) for vector in vectors]
         return portraits, person_of_look
+
+    def require_everyone(self, fate: str) -> None:
+        """After `enrolled`, for a gallery whose people must not be missed."""
+        if missing := self.people - set(self.gallery.names if self.gallery else ()):
+            raise FacereduceError(f"{self.folder} has no usable photo of {min(missing)}, who would not be {fate}.")
+        if self.gallery and self.gallery.threshold is None:
+            raise FacereduceError(
+                f"with no threshold nobody is recognised, so nobody would be {fate}. Give --threshold."
+            )
 
     def report(self, state: Location | None = None, forgotten: Forgotten | None = None) -> None:
         """Prints the first of the gallery's warnings and their sum. The `state` of an output gets them all."""

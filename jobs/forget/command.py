@@ -13,6 +13,7 @@ from facereduce.jobs.forget.files import MOST_SHOWN, Checks, Finding, Removal, i
 from facereduce.jobs.forget.person import FaceResults, Person, PersonInPhotos, gallery_of
 from facereduce.jobs.results.corrections import Corrections
 from facereduce.jobs.results.corrections_file import FILE_NAME
+from facereduce.jobs.results.deciding_steps import deciding_steps
 from facereduce.jobs.results.face_rows import FaceRows, is_face_rows
 from facereduce.jobs.results.forgotten import Forgotten
 from facereduce.jobs.results.spots import Spot
@@ -107,6 +108,11 @@ class _Plan:
                 ]
             if (output := self._stored.get(location)) and "blurs" in output.about:
                 found.append(f"any copy in {location} that shows them. Run `blur` again, with --overwrite")
+            if output and (steps := deciding_steps(output.state)):
+                found.append(Removal(f"{location}: the kept scan, with any embeddings", partial(_delete_all, steps)))
+                found.append(
+                    f"any photo in {location} that shows them. Run its command again, with them in the gallery"
+                )
             if not found and location not in self._edits:
                 found.append(f"{location}, in which nothing was found that can be edited")
             yield from found
@@ -171,6 +177,11 @@ def _tell_faces(who: Person, tell: Tell) -> None:
 def _corrections(about: dict[str, Any], state: Location | None) -> Corrections:
     (corrections := Corrections([gallery] if (gallery := gallery_of(about)) else [])).recall(state)
     return corrections
+
+
+def _delete_all(folders: list[Location]) -> None:
+    for folder in folders:
+        folder.delete_folder()
 
 
 def _is_page(location: Location) -> bool:

@@ -116,7 +116,7 @@ def _found_in(file: InputFile, wanted: dict[int, Original]) -> Iterator[tuple[in
         for place in places:
             if not wanted[place].digest:
                 unproven[place].append((numbered(key, repeats[key]), data))
-            elif content := _content_with(wanted[place].digest, data):
+            elif content := content_with(wanted[place].digest, data):
                 del wanted[place]
                 yield place, content
         if not wanted:
@@ -125,7 +125,7 @@ def _found_in(file: InputFile, wanted: dict[int, Original]) -> Iterator[tuple[in
         yield place, _only_fitting(wanted[place], candidates)
 
 
-def _content_with(digest: str | None, data: bytes) -> bytes | None:
+def content_with(digest: str | None, data: bytes) -> bytes | None:
     return next((content for content in contents_of(data) if photo_digest(content) == digest), None)
 
 

@@ -17,6 +17,7 @@ _HOMES = {
     "BadRecord": "cluster.core.errors",
     "FaceFinder": "jobs.faces.finder",
     "FacereduceError": "cluster.core.errors",
+    "ImageJob": "jobs.images.image_job",
     "Job": "cluster.job.job",
     "Library": "jobs.library.library",
     "Photos": "cluster.formats.photos.reader",

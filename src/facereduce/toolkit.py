@@ -2,11 +2,16 @@
 
 from facereduce.cluster.core.errors import BadInput, TaskFailed, UsersFileError
 from facereduce.cluster.core.options import Options
+from facereduce.cluster.formats.archives import Member
 from facereduce.cluster.formats.containers import Kind, sniff
-from facereduce.cluster.formats.format import Format, InputFile, Piece, Sidecar, batched, photo_digest
+from facereduce.cluster.formats.format import Format, InputFile, Piece, Sidecar, batched, copies_among, photo_digest
 from facereduce.cluster.formats.ids import Claimant, distinct_ids, numbered
 from facereduce.cluster.formats.photos.kinds import RAW_SUFFIX, is_clutter, is_photo
+from facereduce.cluster.formats.photos.parquet import PhotoCell
 from facereduce.cluster.formats.photos.sidecars import sidecars_among
+from facereduce.cluster.formats.rewriting.archives import rewrite_archive
+from facereduce.cluster.formats.rewriting.shards import rewrite_shard
+from facereduce.cluster.formats.rewriting.tables import is_table_without_bytes, rewrite_table
 from facereduce.cluster.formats.tally import Rejection, Tally
 from facereduce.cluster.formats.text.dialect import Dialect, comparable_name
 from facereduce.cluster.formats.text.raw_lines import RawLines, lines_in
@@ -22,7 +27,7 @@ from facereduce.cluster.output.editing import StoredOutput, revise_file, with_ab
 from facereduce.cluster.output.lock import taking_turns
 from facereduce.cluster.output.lookup import Lookup
 from facereduce.cluster.output.result import about_file
-from facereduce.cluster.run.driver import step_output
+from facereduce.cluster.run.driver import step_before, step_output
 from facereduce.cluster.run.labels import COPY_OF
 from facereduce.cluster.runtime.workers import open_workers
 from facereduce.cluster.shuffle.sorting import key_starts

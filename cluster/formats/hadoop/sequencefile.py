@@ -149,9 +149,10 @@ class Writer:
         codec: Codec | None = None,
         in_blocks: bool = False,
         metadata: dict[str, str] | None = None,
+        marker: bytes | None = None,
     ) -> None:
         self._stream, self._key, self._value, self._codec = stream, key, value, codec
-        self._in_blocks, self._marker = in_blocks and codec is not None, _ESCAPE + os.urandom(16)
+        self._in_blocks, self._marker = in_blocks and codec is not None, marker or _ESCAPE + os.urandom(16)
         self._block: list[tuple[bytes, bytes]] = []
         self._unsynced = 0
 

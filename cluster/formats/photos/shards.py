@@ -9,6 +9,7 @@ from typing import Any
 from facereduce.cluster.core.errors import BadRecord
 from facereduce.cluster.formats import containers
 from facereduce.cluster.formats.format import InputFile, Piece
+from facereduce.cluster.formats.hadoop.sequencefile import Header
 from facereduce.cluster.formats.hadoop.writables import BYTES, TEXT
 from facereduce.cluster.formats.photos.kinds import is_photo
 from facereduce.cluster.formats.tally import Tally
@@ -20,9 +21,12 @@ def shard_photos(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes]]:
         if reader:
             unwrap = bytes if reader.header.value is BYTES else shard_unwrapper(piece.file)
             for key, value in reader.records(piece.start, piece.end, tally.report_damage):
-                is_text = reader.header.key is TEXT  # which Hadoop shows with replacement characters
-                name = key.decode(errors="replace" if is_text else "backslashreplace") if type(key) is bytes else key
-                yield to_text(name), unwrap(value)
+                yield key_as_text(key, reader.header), unwrap(value)
+
+
+def key_as_text(key: Any, header: Header) -> str:
+    is_text = header.key is TEXT  # which Hadoop shows with replacement characters
+    return to_text(key.decode(errors="replace" if is_text else "backslashreplace") if type(key) is bytes else key)
 
 
 def shard_unwrapper(file: InputFile) -> Callable[[Any], bytes]:

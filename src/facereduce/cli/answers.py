@@ -1,4 +1,4 @@
-"""The commands that act on who was found: find, export, blur and forget."""
+"""The commands that act on who was found: find, export, blur, filter and forget."""
 
 import json
 from typing import Annotated
@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Option, Typer
 
 from facereduce.cli.any_library import as_results, library_at, note_output
 from facereduce.cli.options import Given, Inputs, Results, mention_if_trial, output_option, runs_job, with_options
-from facereduce.cli.photos import detector_options, embedder_options
+from facereduce.cli.photos import SkipCopies, detector_options, embedder_options, looking_options
 
 app, export = Typer(), Typer(help="Write face results for other programs.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(export, name="export")
@@ -92,14 +92,57 @@ def blur(
     ] = None,
     only: Annotated[list[str] | None, Option(metavar="GALLERY", help="Blur just these people.")] = None,
     threshold: Threshold = None,
+    same_format: Annotated[
+        bool, Option("--same-format", help="Write each archive, table or shard again, with its pictures replaced.")
+    ] = False,
 ) -> None:
     """Write copies in which faces cannot be recognised. Check them before you publish them."""
     from facereduce import run
+    from facereduce.jobs.datasets.blurring import DecideWhatToBlur
+    from facereduce.jobs.datasets.command import blur_in_same_format
     from facereduce.jobs.export.blur import Blur
 
-    job = Blur(except_gallery=except_, only_gallery=only, threshold=threshold, **model)
+    options: Given = {"except_gallery": except_, "only_gallery": only, "threshold": threshold, **model}
+    job = DecideWhatToBlur(**options) if same_format else Blur(**options)
     note_output(except_ or only, output)
-    run(job, inputs, output, **engine)
+    if isinstance(job, DecideWhatToBlur):
+        blur_in_same_format(job, inputs, output, **engine)
+    else:
+        run(job, inputs, output, **engine)
+
+
+@app.command("filter")
+@runs_job
+@with_options("model", detector_options, embedder_options, looking_options)
+def filter_(
+    engine: Given,
+    model: Given,
+    inputs: Inputs,
+    output: Folder,
+    without: Annotated[
+        list[str] | None, Option(metavar="GALLERY", help="Drop each photo that may show one of these people.")
+    ] = None,
+    with_: Annotated[
+        list[str] | None, Option("--with", metavar="GALLERY", help="Keep only photos that show one of these people.")
+    ] = None,
+    min_faces: Annotated[int, Option(min=0, metavar="N", help="Drop photos with fewer faces.")] = 0,
+    max_faces: Annotated[int | None, Option(min=0, metavar="N", help="Drop photos with more faces.")] = None,
+    skip_copies: SkipCopies = None,
+    keep_embeddings: Annotated[
+        bool, Option("--keep-embeddings", help="Store biometric data, so that another gallery needs no new scan.")
+    ] = False,
+    threshold: Threshold = None,
+) -> None:
+    """Write each input file again in its own format, without some of its photos."""
+    from facereduce.jobs.datasets.command import filter_photos
+    from facereduce.jobs.datasets.filtering import DecideWhatStays
+
+    counts: Given = {"min_faces": min_faces, "max_faces": max_faces, "skip_copies": skip_copies}
+    job = DecideWhatStays(
+        without=without, with_=with_, keep_embeddings=keep_embeddings, threshold=threshold, **counts, **model
+    )
+    note_output([*(without or ()), *(with_ or ())], output)
+    filter_photos(job, inputs, output, **engine)
 
 
 @app.command()

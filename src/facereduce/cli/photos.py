@@ -57,6 +57,18 @@ def _without_copies(duplicates: str | None) -> "Format | None":
     return WithoutCopies(duplicates)
 
 
+def looking_options(
+    min_face: Annotated[str, Option(help="Pixels, or a share of the shorter side such as 2%.")] = "20",
+    turned: Annotated[
+        bool, Option("--turned", help="Also find faces in scans that lie sideways or upside down.")
+    ] = False,
+    look_everywhere: Annotated[
+        bool, Option("--look-everywhere", help="Scan every pixel. It is slow, and finds more small faces.")
+    ] = False,
+    workers_per_gpu: Annotated[int, Option(min=1, help="Processes that share a card.")] = 4,
+) -> None: ...
+
+
 @app.command()
 @runs_job
 def pack(
@@ -79,29 +91,20 @@ def pack(
 
 @app.command()
 @runs_job
-@with_options("model", detector_options, embedder_options, _naming_options)
+@with_options("model", detector_options, embedder_options, _naming_options, looking_options)
 def faces(
     engine: Given,
     model: Given,
     inputs: Inputs,
     output: Output,
     gallery: Annotated[list[str] | None, Option(metavar="DIR", help=GALLERY_HELP)] = None,
-    min_face: Annotated[str, Option(help="Pixels, or a share of the shorter side such as 2%.")] = "20",
-    turned: Annotated[
-        bool, Option("--turned", help="Also find faces in scans that lie sideways or upside down.")
-    ] = False,
-    look_everywhere: Annotated[
-        bool, Option("--look-everywhere", help="Scan every pixel. It is slow, and finds more small faces.")
-    ] = False,
-    workers_per_gpu: Annotated[int, Option(min=1, help="Processes that share a card.")] = 4,
     skip_copies: SkipCopies = None,
 ) -> None:
     """Find faces and, with a gallery, name them."""
     from facereduce import run
     from facereduce.jobs.faces import Faces
 
-    looking: Given = {"min_face": min_face, "turned": turned, "look_everywhere": look_everywhere}
-    job = Faces(gallery, workers_per_gpu=workers_per_gpu, photos=_without_copies(skip_copies), **model | looking)
+    job = Faces(gallery, photos=_without_copies(skip_copies), **model)
     note_output(gallery, output)
     run(job, inputs, output, **engine)
 

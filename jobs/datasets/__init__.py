@@ -1,0 +1,1 @@
+"""`filter` and `blur --same-format`: one job decides about each photo, and the next writes each file again."""

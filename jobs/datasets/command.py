@@ -1,0 +1,56 @@
+"""The two jobs, one after the other. The first one's output lies among the second one's records."""
+
+from typing import Any
+
+from facereduce import FacereduceError, Result, run
+from facereduce.jobs.datasets.blurring import DecideWhatToBlur
+from facereduce.jobs.datasets.decisions import Decides
+from facereduce.jobs.datasets.filtering import DecideWhatStays
+from facereduce.jobs.datasets.plan import refuse_namesakes, with_decisions
+from facereduce.jobs.datasets.rewriting import BlurInSameFormat, Filter, Rewrite, WholeFiles
+from facereduce.jobs.results.deciding_steps import STEP_PREFIX, deciding_steps
+from facereduce.toolkit import (
+    BadInput,
+    Location,
+    Sources,
+    StoredOutput,
+    is_clutter,
+    list_inputs,
+    photo_digest,
+    step_before,
+)
+
+
+def filter_photos(job: DecideWhatStays, inputs: Sources, output: str, **options: Any) -> Result:
+    earlier = StoredOutput.at(Location.parse(output))
+    if earlier and earlier.about.get("has_without") and not job.barred.folder and not options.get("overwrite"):
+        raise FacereduceError(
+            f"{output} was made with --without, and those people would be back. Give it, or --overwrite."
+        )
+    return _decide_and_rewrite(job, Filter(), inputs, output, options)
+
+
+def blur_in_same_format(job: DecideWhatToBlur, inputs: Sources, output: str, **options: Any) -> Result:
+    return _decide_and_rewrite(job, BlurInSameFormat(), inputs, output, options)
+
+
+def _decide_and_rewrite(
+    decide: Decides, rewrite: Rewrite, inputs: Sources, output: str, options: dict[str, Any]
+) -> Result:
+    # With a step for each kind of scan, another gallery or model is scanned for, where one output would refuse it.
+    name = STEP_PREFIX + photo_digest(ascii(sorted(decide.fingerprint_fields().items())).encode())[:12]
+    step = step_before(rewrite, output, name, options.get("overwrite", False))
+    refuse_namesakes(files := list_inputs(inputs, rewrite.input_format, Location.parse(output)))
+    if not (with_photos := [file._replace(named=False) for file in files if not is_clutter(file.location.name)]):
+        raise FacereduceError("the input holds no photos.")
+    try:
+        decided = run(decide, with_photos, step, **options | {"print_summary": False})
+    except BadInput:
+        if not (decided := Result(step)).counters["records_done"]:
+            raise
+    for other in set(deciding_steps(step.parent)) - {step}:
+        other.delete_folder()
+
+    files = [file for file in with_decisions(files, decided) if file.attachment.sources or not decided.limit]
+    rewrite.about, rewrite.input_format = decided.about, WholeFiles(decided.limit)
+    return run(rewrite, files, output, **options | {"limit": None, "max_errors": None})

@@ -1,0 +1,1 @@
+"""What a user's own job on images builds on."""

@@ -1,0 +1,28 @@
+import pytest
+from support import write
+
+
+@pytest.fixture
+def photos(shared, models, tmp_path, monkeypatch):
+    """By key, three of each of three people. `optout/` has Ann, and `later/` Bo."""
+    monkeypatch.chdir(tmp_path)
+    people = {"a": "Silvio_Berlusconi", "b": "Tony_Blair", "c": "Hugo_Chavez"}
+    paths = {letter: sorted((shared / "data/lfw/photos" / name).iterdir()) for letter, name in people.items()}
+    write("optout/Ann Lee.jpg", paths["a"][0].read_bytes())
+    write("later/Bo Berg.jpg", paths["b"][0].read_bytes())
+    return {f"{letter}{number}": paths[letter][number].read_bytes() for number in (1, 2, 3) for letter in people}
+
+
+@pytest.fixture
+def scanned(monkeypatch):
+    """The digests that reach the detector."""
+    from facereduce.jobs.faces.scan import ScanFaces
+
+    digests, find_faces = [], ScanFaces.find_faces
+
+    def spy(self, batch, search):
+        digests.extend(batch["key"].to_pylist())
+        return find_faces(self, batch, search)
+
+    monkeypatch.setattr(ScanFaces, "find_faces", spy)
+    return digests
