@@ -18,7 +18,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +28,7 @@ from PIL import Image
 from facereduce import Result
 from facereduce.cluster.formats.hadoop import sequencefile, writables
 
-SHARDS, PHOTOS_IN_A_SHARD = 6, 1000
+SHARDS, PHOTOS_IN_A_SHARD = 4, 750
 SUFFIXES = "tar", "zip", "parquet", "seq"
 Samples = Iterable[tuple[str, bytes]]
 
@@ -104,16 +103,16 @@ def rates(scratch: Path) -> None:
 
 def times(scratch: Path, gallery: Path) -> None:
     table("Seconds", "`faces --gallery`", "`filter --without`", "Ratio")
-    write_shard(scratch / "scenes/0.tar", distinct((SHARED / "data/wider/photos").iterdir(), 0, 800))
+    write_shard(scratch / "scenes/0.tar", distinct((SHARED / "data/wider/photos").iterdir(), 0, 400))
     for shards in *(lfw_shards(scratch, suffix) for suffix in SUFFIXES), scratch / "scenes":
         pairs = [
             (
                 afresh("faces", shards, scratch, "--gallery", gallery).seconds,
                 afresh("filter", shards, scratch, "--without", gallery).seconds,
             )
-            for _ in range(3)
+            for _ in range(2)
         ]
-        faces, filtering = map(median, zip(*pairs, strict=True))
+        faces, filtering = map(min, zip(*pairs, strict=True))
         row(shards.name, faces, filtering, f"{filtering / faces:.2f}x")
 
 

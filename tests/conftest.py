@@ -188,3 +188,18 @@ def event(event_as_made, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(event_as_made, tmp_path / "event"))
     run(Faces("gallery", keep_embeddings=True), "photos", "faces", **HERE)  # which only follows the move
     return tmp_path / "event"
+
+
+@pytest.fixture
+def detected(monkeypatch):
+    """The digests that reach the detector."""
+    from facereduce.jobs.faces.scan import ScanFaces
+
+    digests, find_faces = [], ScanFaces.find_faces
+
+    def spy(self, batch, search):
+        digests.extend(batch["key"].to_pylist())
+        return find_faces(self, batch, search)
+
+    monkeypatch.setattr(ScanFaces, "find_faces", spy)
+    return digests

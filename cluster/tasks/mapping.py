@@ -126,8 +126,8 @@ class Mapper:
         if job.batch_size:
             batches = of_size(batches, job.batch_size)
         # After a crash or a hang, work on a later batch would have the wrong records blamed.
-        is_calm = not (self._suspects.are_announced or self._suspects.failures)
-        if is_calm and isinstance(job, ExtendedJob) and defines(job, "read_ahead"):
+        has_failed_before = self._suspects.are_announced or self._suspects.failures
+        if not has_failed_before and isinstance(job, ExtendedJob) and defines(job, "read_ahead"):
             batches = shown_ahead(batches, job.read_ahead)
         return batches
 

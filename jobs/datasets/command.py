@@ -1,5 +1,7 @@
 """The two jobs, one after the other. The first one's output lies among the second one's records."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from facereduce import FacereduceError, Result, run
@@ -23,9 +25,11 @@ from facereduce.toolkit import (
 
 def filter_photos(job: DecideWhatStays, inputs: Sources, output: str, **options: Any) -> Result:
     earlier = StoredOutput.at(Location.parse(output))
-    if earlier and earlier.about.get("has_without") and not job.barred.folder and not options.get("overwrite"):
+    back = set(earlier.about.get("without", ()) if earlier else ()) - set(job.barred_tokens())
+    if back and not options.get("overwrite"):
         raise FacereduceError(
-            f"{output} was made with --without, and those people would be back. Give it, or --overwrite."
+            f"{output} was made without some people who would now be back: {len(back):,}. Give every gallery of "
+            "theirs as --without. If they have opted in again or have been renamed, pass --overwrite."
         )
     return _decide_and_rewrite(job, Filter(), inputs, output, options)
 
@@ -43,14 +47,28 @@ def _decide_and_rewrite(
     refuse_namesakes(files := list_inputs(inputs, rewrite.input_format, Location.parse(output)))
     if not (with_photos := [file._replace(named=False) for file in files if not is_clutter(file.location.name)]):
         raise FacereduceError("the input holds no photos.")
-    try:
-        decided = run(decide, with_photos, step, **options | {"print_summary": False})
-    except BadInput:
-        if not (decided := Result(step)).counters["records_done"]:
-            raise
+    with _saying_if_stale(Location.parse(output)):
+        try:
+            decided = run(decide, with_photos, step, **options | {"print_summary": False})
+        except BadInput:
+            if not (decided := Result(step)).counters["records_done"]:
+                raise
+        files = [file for file in with_decisions(files, decided) if file.attachment.sources or not decided.limit]
+        rewrite.about, rewrite.input_format = decided.about, WholeFiles(decided.limit)
+        result = run(rewrite, files, output, **options | {"limit": None, "max_errors": None})
     for other in set(deciding_steps(step.parent)) - {step}:
         other.delete_folder()
+    return result
 
-    files = [file for file in with_decisions(files, decided) if file.attachment.sources or not decided.limit]
-    rewrite.about, rewrite.input_format = decided.about, WholeFiles(decided.limit)
-    return run(rewrite, files, output, **options | {"limit": None, "max_errors": None})
+
+@contextmanager
+def _saying_if_stale(output: Location) -> Iterator[None]:
+    has_files = next(output.names(), None) is not None
+    try:
+        yield
+    except FacereduceError as error:
+        if not has_files or isinstance(error, BadInput):  # which comes once the new files are written
+            raise
+        raise FacereduceError(
+            f"{error}\n{output} is as it was, so it may show people who should no longer be seen."
+        ) from None

@@ -21,7 +21,7 @@ class Decision(NamedTuple):
     digest: str | None = None
     error: str | None = None
     barred: str | None = None  # why it must go, and its whole sample with it
-    unwanted: str | None = None  # why it is no reason to keep its sample. A mask, say, has no face.
+    unwanted: str | None = None  # why it does not qualify. Another photo may still keep its sample, as for a mask.
     blurred: list[Box] | None = None  # if the picture is to be replaced
     clear: list[Box] | None = None
     hashes: list[bytes] | None = None  # of the new picture, one for each of `HASHES`

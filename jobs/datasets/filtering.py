@@ -10,6 +10,7 @@ import pyarrow as pa
 from facereduce import FacereduceError
 from facereduce.jobs.datasets.decisions import Decides, Decision, as_rows
 from facereduce.jobs.duplicates.skip import KnownCopies, duplicates_at
+from facereduce.jobs.export.earlier_copies import Consent
 from facereduce.jobs.faces.gallery import EmbedPortraits
 from facereduce.jobs.faces.model_job import WORKERS_PER_GPU, fingerprint_of, model_errors_are_fatal
 from facereduce.jobs.faces.name import CAUTIOUS_FALSE_RATE, Galleries, Naming
@@ -24,6 +25,7 @@ from facereduce.toolkit import COPY_OF, Location, Output, Workers, copies_among,
 if TYPE_CHECKING:
     from facereduce.models.pipeline.pipeline import Faces, Search
 
+NOBODY_WANTED = "it shows nobody in --with"
 _FACE = {"box": pa.list_(pa.float64()), "recognisable": pa.bool_()}
 _JUDGED = {"may_be_barred": pa.bool_(), "is_wanted": pa.bool_()}
 _EMBEDDING = {"embedding": pa.list_(pa.float32())}
@@ -66,6 +68,8 @@ class DecideWhatStays(Decides, ScanFaces):
     ) -> None:
         if max_faces is not None and max_faces < min_faces:
             raise FacereduceError("--max-faces is below --min-faces, so no photo would stay.")
+        if without and with_ and threshold is not None:
+            raise FacereduceError("--threshold would count for --with and for --without. Run `filter` once for each.")
         embeds = bool(without or with_ or keep_embeddings)
         with model_errors_are_fatal():
             self.min_face, self.turned, self.look_everywhere = MinFace.parse(min_face), turned, look_everywhere
@@ -127,9 +131,14 @@ class DecideWhatStays(Decides, ScanFaces):
         looking = {"min_face": vars(self.min_face), "look_everywhere": self.look_everywhere, "detects": self.detects}
         return fingerprint_of(self.models, self.turned) | looking | {"galleries": galleries}
 
+    def barred_tokens(self) -> list[str]:
+        """For each person who is to be dropped, a text that is not their name."""
+        names = self.barred.people | {line.name for line in self.barred.corrections.lines if line.name}
+        return sorted({Consent.token(name) or "" for name in names})
+
     def describe_run(self) -> dict[str, Any]:
         return self.models.describe() | {
-            "has_without": bool(self.barred.folder),
+            "without": self.barred_tokens(),
             "keeps_embeddings": self.keep_embeddings,
         }
 
@@ -207,13 +216,15 @@ class DecideWhatStays(Decides, ScanFaces):
             return "its largest face is too poor to tell from those in --without"
         if self.barred.gallery and photo.has_more_frames:
             return "it has more pages or frames, which may show someone in --without"
+        if self.wanted.folder and photo.faces and not photo.wanted_faces:  # only a picture with no face rides along
+            return NOBODY_WANTED
         if self.max_faces is not None and photo.faces > self.max_faces:
             return f"it has more faces than --max-faces: {photo.faces}"
         return None
 
     def _why_unwanted(self, photo: _Seen) -> str | None:
         if self.wanted.folder and not photo.wanted_faces:
-            return "it shows nobody in --with"
+            return NOBODY_WANTED
         if photo.faces < self.min_faces:
             return f"it has fewer faces than --min-faces: {photo.faces}"
         return COPY_OF + self._twins[photo.id] if photo.id in self._twins else None

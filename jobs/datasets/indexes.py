@@ -4,74 +4,96 @@ import csv
 import io
 import json
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from facereduce import FacereduceError
+from facereduce.jobs.datasets.after_blur import refreshed, refreshed_json, refreshed_rows
 from facereduce.jobs.datasets.decisions import Decision
-from facereduce.jobs.datasets.records import refreshed, refreshed_json, refreshed_rows
-from facereduce.jobs.datasets.samples import is_kept
+from facereduce.jobs.datasets.samples import Samples, is_kept
+from facereduce.toolkit import rows_that_stay
 
-SampleOf = Callable[[str], list[Decision]]  # from what a row calls its photo
 METADATA_FILES = "metadata.jsonl", "metadata.csv", "metadata.parquet"
-_NAME_COLUMNS = "file_name", "key"
 
 
 def is_metadata(name: str) -> bool:
     return posixpath.basename(name) in METADATA_FILES
 
 
-def edited_rows(rows: pa.Table, sample_of: SampleOf) -> pa.Table:
-    if not (column := next((name for name in _NAME_COLUMNS if name in rows.column_names), None)):
-        return rows
-    samples = [sample_of(str(name)) for name in rows[column].to_pylist()]
-    stays = list(map(is_kept, samples))
-    return refreshed_rows(rows.filter(pa.array(stays, pa.bool_())), list(compress(samples, stays)))
+def folder_described_by(name: str) -> str:
+    """`metadata.csv` is about its own folder. `0.parquet` is about the folder `0`, or the tar of that name."""
+    return posixpath.dirname(name) if is_metadata(name) else name.removesuffix(".parquet")
 
 
-def edited_lines(name: str, lines: Iterable[bytes], sample_of: SampleOf) -> Iterator[bytes]:
-    """Of a `metadata.jsonl` or a `metadata.csv`. A line in which nothing changes keeps its bytes."""
-    return (_edited_csv if name.endswith(".csv") else _edited_json_lines)(name, lines, sample_of)
+def _names_photos(column: str) -> bool:
+    return column == "key" or column.endswith(("file_name", "file_names"))
 
 
-def _sample_in(record: Any, sample_of: SampleOf) -> list[Decision]:
-    name = record.get("file_name") if isinstance(record, dict) else None
-    return sample_of(name) if isinstance(name, str) else []
+class Index(NamedTuple):
+    name: str
+    samples: Samples[Decision]
+    blurs: bool
+    is_trial: bool  # in which the photos of most rows are not written
 
+    def edited_rows(self, rows: pa.Table) -> pa.Table:
+        columns = list(filter(_names_photos, rows.column_names))
+        samples = list(map(self._sample_of, rows.select(columns).to_pylist() if columns else [{}] * len(rows)))
+        rows = rows_that_stay(rows, stays := list(map(self._stays, samples)))
+        return refreshed_rows(rows, list(compress(samples, stays))) if self.blurs else rows
 
-def _edited_json_lines(name: str, lines: Iterable[bytes], sample_of: SampleOf) -> Iterator[bytes]:
-    for number, line in enumerate(lines, 1):
-        try:
-            record = json.loads(line) if line.strip() else None
-        except ValueError as error:
-            raise FacereduceError(
-                f"line {number:,} of {name} is not JSON, so its photo is not known: {error}"
-            ) from None
-        if is_kept(sample := _sample_in(record, sample_of)):
-            yield refreshed_json(line, sample)
+    def edited_lines(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        """Of a `metadata.jsonl` or a `metadata.csv`. A line in which nothing changes keeps its bytes."""
+        return self._edited_csv(lines) if self.name.endswith(".csv") else self._edited_json_lines(lines)
 
+    def _sample_of(self, record: Any) -> list[Decision]:
+        """The photos of all the files that it names."""
+        cells = [value for name, value in record.items() if _names_photos(name)] if isinstance(record, dict) else []
+        names = (
+            str(each).replace("\\", "/") for cell in cells for each in (cell if isinstance(cell, list) else [cell])
+        )
+        paths = (posixpath.normpath(posixpath.join(folder_described_by(self.name), name)) for name in names)
+        return [photo for path in paths for photo in self.samples.of(path)]
 
-def _edited_csv(_: str, lines: Iterable[bytes], sample_of: SampleOf) -> Iterator[bytes]:
-    taken: list[bytes] = []  # the lines of the row at hand
+    def _stays(self, sample: list[Decision]) -> bool:
+        return is_kept(sample) and bool(sample or not self.is_trial)
 
-    def texts() -> Iterator[str]:
-        for line in lines:
-            taken.append(line)
-            yield line.decode("utf-8-sig", "surrogateescape")
+    def _edited_json_lines(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        for number, line in enumerate(lines, 1):
+            try:
+                sample = self._sample_of(json.loads(line) if line.strip() else None)
+            except ValueError as error:
+                raise FacereduceError(f"line {number:,} of {self.name} is not JSON: {error}") from None
+            if self._stays(sample):
+                yield refreshed_json(line, sample) if self.blurs else line
 
-    header: list[str] = []
-    for cells in csv.reader(texts()):
-        stored, record = b"".join(taken), dict(zip(header, cells, strict=False))
+    def _edited_csv(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        taken: list[bytes] = []  # the lines of the row at hand
+
+        def texts() -> Iterator[str]:
+            for line in lines:
+                taken.append(line)
+                yield line.decode("utf-8-sig", "surrogateescape")
+
+        header = next(rows := csv.reader(texts()), [])
+        if "file_name" in "".join(header).replace("\0", "") and not _is_plain(header):
+            raise FacereduceError(f"{self.name} is not in UTF-8 with commas, so its rows cannot be told apart.")
+        yield b"".join(taken)
         taken.clear()
-        header = header or cells
-        if not is_kept(sample := _sample_in(record, sample_of)):
-            continue
-        if (new := refreshed(record, sample)) == record:
-            yield stored
-        else:
-            ending = "\r\n" if stored.endswith(b"\r\n") else "\n"
-            csv.writer(text := io.StringIO(), lineterminator=ending).writerow([*new.values(), *cells[len(new) :]])
-            yield text.getvalue().encode(errors="surrogateescape")
+        for cells in rows:
+            stored, record = b"".join(taken), dict(zip(header, cells, strict=False))
+            taken.clear()
+            if self._stays(sample := self._sample_of(record)):
+                new = refreshed(record, sample) if self.blurs else record
+                yield stored if new == record else _csv_line([*new.values(), *cells[len(new) :]], stored)
+
+
+def _is_plain(header: list[str]) -> bool:
+    return any(_names_photos(name) and name.replace("_", "").isalnum() for name in header)
+
+
+def _csv_line(cells: list[str], stored: bytes) -> bytes:
+    csv.writer(text := io.StringIO(), lineterminator="\r\n" if stored.endswith(b"\r\n") else "\n").writerow(cells)
+    return text.getvalue().encode(errors="surrogateescape")

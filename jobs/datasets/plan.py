@@ -1,15 +1,16 @@
 """On the driver: which decisions each input file depends on, so that it is written again only if those change."""
 
-import posixpath
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from facereduce import FacereduceError, Records, Result
 from facereduce.jobs.datasets.decisions import Stored
-from facereduce.jobs.datasets.indexes import is_metadata
+from facereduce.jobs.datasets.indexes import folder_described_by, is_metadata
 from facereduce.jobs.datasets.samples import Samples
 from facereduce.toolkit import InputFile, is_photo
+
+LAST_CHARACTER = "\U0010ffff"
 
 
 def refuse_namesakes(files: Sequence[InputFile]) -> None:
@@ -38,15 +39,14 @@ def with_decisions(files: Sequence[InputFile], decided: Result) -> list[InputFil
                     loose.add(source)
     samples, in_order = Samples((source, source) for source in loose), sorted(places)
 
-    def below(folder: str) -> list[str]:
-        return in_order[bisect_left(in_order, f"{folder}/") : bisect_left(in_order, f"{folder}0")]  # 0 follows /
+    def beginning_with(start: str) -> list[str]:
+        return in_order[bisect_left(in_order, start) : bisect_left(in_order, start + LAST_CHARACTER)]
 
     def sources_for(path: str) -> list[str]:
-        own = [path] if path in places else []
-        if is_metadata(path):
-            return own + [each for each in below(posixpath.dirname(path)) if each in loose]
-        if (stem := path.removesuffix(".parquet")) != path:
-            return own + [each for each in (f"{stem}.tar", *below(stem)) if each in places]
+        own, folder = [path] if path in places else [], folder_described_by(path)
+        if is_metadata(path) or path.endswith(".parquet"):
+            tars = [] if is_metadata(path) else beginning_with(f"{folder}.t")
+            return own + tars + [each for each in beginning_with(f"{folder}/") if each in loose]
         return own if own and path not in loose else samples.of(path)
 
     def planned(file: InputFile) -> InputFile:

@@ -1,17 +1,18 @@
 """The second job: it writes each input file again, under its own name, as the first has decided."""
 
-import posixpath
 import shutil
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from facereduce.jobs.datasets import indexes
 from facereduce.jobs.datasets.decisions import Decision
-from facereduce.jobs.datasets.file_edit import ByName, ByRecord, Outcome
+from facereduce.jobs.datasets.file_edit import ByName, ByRecord, Outcome, Work
+from facereduce.jobs.datasets.indexes import folder_described_by, is_metadata
+from facereduce.jobs.datasets.samples import Samples
 from facereduce.toolkit import (
     Format,
+    HiddenPictures,
     InputFile,
     Kind,
     Member,
@@ -23,7 +24,7 @@ from facereduce.toolkit import (
     WrittenFiles,
     batched,
     is_clutter,
-    is_table_without_bytes,
+    is_table_without_photos,
     rewrite_archive,
     rewrite_shard,
     rewrite_table,
@@ -57,6 +58,7 @@ class WholeFiles(Format):
 class Rewrite(SplitJob):
     """Its rows say what has become of each photo."""
 
+    blurs: bool
     writes_files = True
     output_settings = Output(public=True)
     input_format = WholeFiles()
@@ -82,49 +84,38 @@ class Rewrite(SplitJob):
 
     def _write(self, file: InputFile) -> Sequence[Outcome]:
         """Gives the outcomes of its photos, and perhaps those of the other photos in their samples."""
-        source, kind, is_trial = str(file.location), sniff(file), bool(self.input_format.trial_limit)
+        work, kind = Work(file, self.tally, self.blurs, bool(self.input_format.trial_limit)), sniff(file)
         related: list[Decision] = list(file.attachment.read())
-        own = [photo for photo in related if photo.source == source]
-        if kind is Kind.PARQUET and is_table_without_bytes(file):
-            self._write_index(file, [photo for photo in related if photo.source != source])
-            return []
-        if kind is not Kind.OTHER and [(photo.key, bool(photo.error)) for photo in own] == [(file.id, True)]:
-            return [(own[0], own[0].error)]  # the file as a whole could not be read
-        if kind in (Kind.SEQUENCE, Kind.PARQUET):
-            by_record = ByRecord(file, own, is_trial)
-            with self.create_file(file.name, file.variant) as target:
-                if kind is Kind.SEQUENCE:
-                    rewrite_shard(file, target, by_record.edit_photo, self.tally)
-                else:
-                    rewrite_table(file, target, by_record.edit_rows, self.tally)
-            return by_record.outcomes
+        own = [photo for photo in related if photo.source == self.tally.source]
         if kind is Kind.OTHER:
-            by_name = ByName(file, [(photo.source, photo) for photo in related], False, is_trial)
-            self._write_loose(file, by_name.edit(Member(source, file.size, file.open)))
-        else:
-            by_name = ByName(file, [(photo.key, photo) for photo in own], kind is Kind.TAR, is_trial)
-            with self.create_file(file.name, file.variant) as target:
-                rewrite_archive(file, target, by_name.edit, self.tally)
-        if by_name.sidecars_left_out:
-            self.increment("sidecars_left_out", by_name.sidecars_left_out)
-        unexamined = (Decision(name, source, name, error=reason) for name, reason in by_name.unexamined)
-        return by_name.outcomes() + [(photo, photo.error) for photo in unexamined]
+            return self._write_loose(work, related)
+        if kind is Kind.PARQUET and is_table_without_photos(file):
+            return self._write_index(work, [photo for photo in related if photo.source != self.tally.source])
+        if [(photo.key, bool(photo.error)) for photo in own] == [(file.id, True)]:  # the whole file is unreadable
+            return [(own[0], own[0].error)]
+        with self.create_file(file.name, file.variant) as target:
+            return (_write_archive if kind in (Kind.TAR, Kind.ZIP) else _write_records)(work, kind, own, target)
 
-    def _write_loose(self, file: InputFile, edited: bool | bytes) -> None:
-        if edited is True:
+    def _write_loose(self, work: Work, photos: list[Decision]) -> list[Outcome]:
+        file, by_name = work.file, ByName(work, Samples((photo.source, photo) for photo in photos))
+        if (edited := by_name.edit(Member(self.tally.source, file.size, file.open))) is True:
             with file.open() as stream, self.create_file(file.name, file.variant) as target:
                 shutil.copyfileobj(stream, target)
         elif edited is not False:
             self.write_file(file.name, edited, file.variant)
+        return by_name.outcomes()
 
-    def _write_index(self, file: InputFile, photos: list[Decision]) -> None:
-        """img2dataset's `0.parquet` is about `0.tar` or the folder `0`, and `metadata.parquet` about its own folder."""
-        source = str(file.location)
-        folder = posixpath.dirname(source) if indexes.is_metadata(source) else source.removesuffix(".parquet")
-        named = [(f"{folder}/{each.key}" if each.source == f"{folder}.tar" else each.source, each) for each in photos]
-        sample_of = ByName(file, named, not indexes.is_metadata(source), False).sample_below(folder)
-        with self.create_file(file.name, file.variant) as target:
-            rewrite_table(file, target, lambda rows, _: indexes.edited_rows(rows, sample_of), self.tally)
+    def _write_index(self, work: Work, photos: list[Decision]) -> list[Outcome]:
+        """A photo in a tar is named as if that were unpacked."""
+        file, source = work.file, self.tally.source
+        folder = folder_described_by(source)
+        named = ((each.source if each.source.endswith(each.key) else f"{folder}/{each.key}", each) for each in photos)
+        try:
+            with self.create_file(file.name, file.variant) as target:
+                ByName(work, Samples(named, is_webdataset=not is_metadata(source))).write_index(source, file, target)
+        except HiddenPictures as error:
+            return [(Decision(file.id, source, file.id, error=str(error)), str(error))]
+        return []
 
     def _counted_row(self, outcome: Outcome) -> tuple[Any, ...]:
         photo, reason = outcome
@@ -135,9 +126,24 @@ class Rewrite(SplitJob):
         return photo.image_id, photo.source, not reason, reason, photo.error, None if reason else photo.blurred
 
 
+def _write_archive(work: Work, kind: Kind, photos: list[Decision], target: BinaryIO) -> list[Outcome]:
+    by_name = ByName(work, Samples(((photo.key, photo) for photo in photos), is_webdataset=kind is Kind.TAR))
+    rewrite_archive(work.file, target, by_name.edit, work.tally)
+    return by_name.outcomes()
+
+
+def _write_records(work: Work, kind: Kind, photos: list[Decision], target: BinaryIO) -> list[Outcome]:
+    by_record = ByRecord(work, photos)
+    if kind is Kind.SEQUENCE:
+        rewrite_shard(work.file, target, by_record.edit_photo, work.tally)
+    else:
+        rewrite_table(work.file, target, by_record.edit_rows, work.tally)
+    return by_record.outcomes
+
+
 class Filter(Rewrite):
-    pass
+    blurs = False
 
 
 class BlurInSameFormat(Rewrite):
-    pass
+    blurs = True

@@ -2,41 +2,51 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from facereduce.jobs.datasets.decisions import Decision
 
 Photo = TypeVar("Photo")
+MOST_PHOTOS = 16  # in a sample. More that begin alike are a series, such as `img.001.jpg` and so on.
 _MAC_METADATA = re.compile(r"^__MACOSX/|(?<![^/])\._")  # `__MACOSX/a/._b.jpg` is about `a/b.jpg`
+_ROLE = re.compile(r"(\.[^\W\d]\w*)*")  # such as `.mask`
 
 
 class Samples(Generic[Photo]):
     """`a.txt`, `a.jpg.xmp` and `a.mask.png` belong to `a.jpg`. In a WebDataset, so do all that begin with `a.`"""
 
     def __init__(self, photos: Iterable[tuple[str, Photo]], is_webdataset: bool = False) -> None:
-        stems = [(_stem(name, is_webdataset), name, photo) for name, photo in photos]
-        known = {stem for stem, _, _ in stems}
+        named = [(posixpath.splitext(name)[0], photo) for name, photo in photos]
+        stems = {stem for stem, _ in named}
+        keys = [_key(stem, stems, is_webdataset) for stem, _ in named]
+        sizes = Counter(keys)
         self._photos: dict[str, list[Photo]] = defaultdict(list)
-        for stem, name, photo in stems:
-            first = next(each for each in _beginnings(stem) if each in known)
-            is_main = "." not in name[len(first) + 1 :]  # so `a.jpg` comes before `a.mask.png`
-            self._photos[first].insert(0 if is_main else len(self._photos[first]), photo)
+        others = []
+        for key, (stem, photo) in zip(keys, named, strict=True):
+            if key == stem or sizes[key] > MOST_PHOTOS:
+                self._photos[stem].append(photo)
+            else:
+                others.append((key, photo))
+        for key, photo in others:  # last, so that `a.jpg` comes before `a.mask.png`
+            self._photos[key].append(photo)
 
     def __iter__(self) -> Iterator[list[Photo]]:
         return iter(self._photos.values())
 
     def of(self, name: str) -> list[Photo]:
         """The photos in the sample of this file. It may be in none."""
-        beginnings = _beginnings(_MAC_METADATA.sub("", name))
+        beginnings = reversed(list(_beginnings(_MAC_METADATA.sub("", name))))
         return next((self._photos[each] for each in beginnings if each in self._photos), [])
 
 
-def _stem(name: str, is_webdataset: bool) -> str:
+def _key(stem: str, stems: set[str], is_webdataset: bool) -> str:
     """A name with a space after its first dot is prose, such as `Dr. Ann.jpg`."""
-    first = next(_beginnings(name))
-    return first if is_webdataset and " " not in name[len(first) :] else posixpath.splitext(name)[0]
+    first = next(_beginnings(stem))
+    if is_webdataset and " " not in stem[len(first) :]:
+        return first
+    return next(each for each in _beginnings(stem) if each in stems and _ROLE.fullmatch(stem, len(each)))
 
 
 def _beginnings(name: str) -> Iterator[str]:
@@ -48,7 +58,7 @@ def _beginnings(name: str) -> Iterator[str]:
 
 
 def is_kept(sample: Sequence[Decision]) -> bool:
-    """A file that belongs to no photo is."""
+    """A file outside any sample is kept."""
     is_wanted = not sample or any(not each.unwanted for each in sample)
     return is_wanted and not any(each.error or each.barred for each in sample)
 

@@ -144,7 +144,7 @@ class Blur(ScanFaces):
         return pa.Table.from_pylist(rows, SCHEMA)
 
     def blurred_photos(self, batch: pa.Table) -> Iterator[Blurred]:
-        """It rejects the others."""
+        """Those that can be copied. Each of the others is rejected."""
         faces = FlatFaces.of(batch)
         is_clear, people = self._corrected(faces, batch)
         is_sure, boxes = faces.columns["score"].to_numpy() >= self.models.detector.likely_score, faces.boxes

@@ -6,12 +6,18 @@ from facereduce.cluster.formats.archives import Member
 from facereduce.cluster.formats.containers import Kind, sniff
 from facereduce.cluster.formats.format import Format, InputFile, Piece, Sidecar, batched, copies_among, photo_digest
 from facereduce.cluster.formats.ids import Claimant, distinct_ids, numbered
+from facereduce.cluster.formats.photos.embedded import SEARCHED_BYTES, may_hold_pictures
 from facereduce.cluster.formats.photos.kinds import RAW_SUFFIX, is_clutter, is_photo
 from facereduce.cluster.formats.photos.parquet import PhotoCell
 from facereduce.cluster.formats.photos.sidecars import sidecars_among
 from facereduce.cluster.formats.rewriting.archives import rewrite_archive
 from facereduce.cluster.formats.rewriting.shards import rewrite_shard
-from facereduce.cluster.formats.rewriting.tables import is_table_without_bytes, rewrite_table
+from facereduce.cluster.formats.rewriting.tables import (
+    HiddenPictures,
+    is_table_without_photos,
+    rewrite_table,
+    rows_that_stay,
+)
 from facereduce.cluster.formats.tally import Rejection, Tally
 from facereduce.cluster.formats.text.dialect import Dialect, comparable_name
 from facereduce.cluster.formats.text.raw_lines import RawLines, lines_in

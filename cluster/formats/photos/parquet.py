@@ -55,7 +55,7 @@ def table_photos(piece: Piece, tally: Tally) -> Iterator[tuple[str, bytes]]:
 
 
 def photos_in_row(row: dict[str, Any], layout: Layout, file: InputFile, number: int) -> list[PhotoCell]:
-    """Beside a photo, an empty cell is none. Without one, it is a photo that has no bytes."""
+    """Empty cells are ignored if the row has a photo. If it has none, it counts as a photo with no bytes."""
     cells = []
     for column in [each for each in layout.images if row[each] is not None] or layout.images[:1]:
         cell = row[column] if isinstance(row[column], dict) else {"bytes": row[column]}

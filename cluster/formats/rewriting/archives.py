@@ -8,11 +8,13 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import pairwise
 from typing import Any, BinaryIO
+
+import pyarrow as pa
 
 from facereduce.cluster.formats.archives import (
     CORRUPT,
@@ -40,34 +42,41 @@ def rewrite_archive(file: InputFile, target: BinaryIO, edit: EditMember, tally: 
 
 
 def _rewrite_tar(file: InputFile, target: BinaryIO, edit: EditMember, tally: Tally) -> None:
+    left_out: dict[str, tarfile.TarInfo] = {}
+
+    def write(source: tarfile.TarFile, info: tarfile.TarInfo) -> Iterator[int]:
+        """Gives how many bytes. The content is read whole first, so that a cut leaves no header without it."""
+        if info.islnk() and (original := left_out.get(info.linkname)):  # it now has to hold the content itself
+            info.type, info.linkname, info.size, info.offset_data = (
+                tarfile.REGTYPE,
+                "",
+                original.size,
+                original.offset_data,
+            )
+        with tempfile.SpooledTemporaryFile(MOST_HELD) as content:
+            if info.isfile() and (stored := source.extractfile(info)):
+                shutil.copyfileobj(stored, content)
+            member = tar_member(source, info)._replace(open=partial(_from_its_start, content))
+            if (edited := info.isdir() or edit(member)) is False:
+                left_out[info.name] = info
+                return
+            data: Any = content if edited is True else io.BytesIO(edited)
+            stream.write(header := _tar_header(info, size := data.seek(0, io.SEEK_END)))
+            data.seek(0)
+            shutil.copyfileobj(data, stream)
+        stream.write(padding := bytes(-size % tarfile.BLOCKSIZE))
+        yield len(header) + size + len(padding)
+
     with _compressing(target, compression_of(file.head())) as stream:
-
-        def write(source: tarfile.TarFile, info: tarfile.TarInfo) -> int:
-            """The content is read whole first, so that a cut leaves no header without it."""
-            with tempfile.SpooledTemporaryFile(MOST_HELD) as content:
-                if info.isfile() and (stored := source.extractfile(info)):
-                    shutil.copyfileobj(stored, content)
-                member = tar_member(source, info)._replace(open=partial(_from_its_start, content))
-                if (edited := info.isdir() or edit(member)) is False:
-                    return 0
-                data: Any = content if edited is True else io.BytesIO(edited)
-                size = data.seek(0, io.SEEK_END)
-                stream.write(header := _tar_header(info, size))
-                data.seek(0)
-                shutil.copyfileobj(data, stream)
-            stream.write(padding := bytes(-size % tarfile.BLOCKSIZE))
-            return len(header) + size + len(padding)
-
-        written = sum(tar_members(Piece.whole(file), tally, lambda source, info: iter([write(source, info)])))
-        end = 2 * tarfile.BLOCKSIZE
+        written, end = sum(tar_members(Piece.whole(file), tally, write)), 2 * tarfile.BLOCKSIZE
         stream.write(bytes(end + -(written + end) % tarfile.RECORDSIZE))
 
 
 class _Borrowed(io.RawIOBase):
-    """A stream that whoever reads it may close."""
+    """A stream that whoever uses it may close."""
 
     def __init__(self, stream: Any) -> None:
-        self.read = stream.read  # type: ignore[method-assign]
+        self.read, self.write = stream.read, stream.write  # type: ignore[method-assign]
 
 
 def _from_its_start(content: Any) -> _Borrowed:
@@ -78,7 +87,9 @@ def _from_its_start(content: Any) -> _Borrowed:
 def _tar_header(info: tarfile.TarInfo, size: int) -> bytes:
     """PAX holds whatever the other kinds of header can."""
     info.size = size
-    info.pax_headers = {k: v for k, v in info.pax_headers.items() if k != "size" and not k.startswith("GNU.sparse")}
+    info.pax_headers = {
+        k: v for k, v in info.pax_headers.items() if k not in ("size", "linkpath") and not k.startswith("GNU.sparse")
+    }
     if info.issparse():
         info.type = tarfile.REGTYPE
     return info.tobuf(tarfile.PAX_FORMAT)
@@ -86,6 +97,8 @@ def _tar_header(info: tarfile.TarInfo, size: int) -> bytes:
 
 def _compressing(target: BinaryIO, compression: str | None) -> AbstractContextManager[Any]:
     """With no time or name in it, so that the same members give the same bytes."""
+    if compression == "zstd":
+        return pa.CompressedOutputStream(pa.PythonFile(_Borrowed(target), "w"), compression)
     if compression == "gzip":
         return gzip.GzipFile("", "wb", 6, target, mtime=0)
     return {"bz2": bz2.BZ2File, "xz": lzma.LZMAFile}[compression](target, "wb") if compression else nullcontext(target)

@@ -1,8 +1,9 @@
 """Parquet, with its columns, types, metadata and codecs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.formats.containers import open_parquet
 from facereduce.cluster.formats.format import InputFile
-from facereduce.cluster.formats.photos.kinds import is_photo
+from facereduce.cluster.formats.photos.embedded import BASE64_STARTS, has_picture_inside
 from facereduce.cluster.formats.photos.parquet import Layout, PhotoCell, batches_in_group, layout_of, photos_in_row
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.storage.remote import is_storage_failure
@@ -34,15 +35,25 @@ def rewrite_table(file: InputFile, target: BinaryIO, edit: EditRows, tally: Tall
                 tally.report_damage(0, str(error))
 
 
-def is_table_without_bytes(file: InputFile) -> bool:
-    """Whether it is whole, and has no column that could hold a picture."""
+def is_table_without_photos(file: InputFile) -> bool:
+    """Whether it is whole, and has no column that `Photos` reads."""
     try:
         with file.open() as stream:
-            return not any(_binary_leaves(pa.array([], field.type)) for field in open_parquet(stream).schema_arrow)
+            return not layout_of(open_parquet(stream)).images
     except (pa.ArrowInvalid, OSError) as error:
         if is_storage_failure(error):
             raise
         return False
+
+
+def rows_that_stay(rows: pa.Table, stays: Sequence[bool]) -> pa.Table:
+    """By slices, since Arrow cannot filter every type."""
+    edges = np.flatnonzero(np.diff([False, *stays, False])).reshape(-1, 2).tolist()
+    return pa.concat_tables([rows[start:stop] for start, stop in edges] or [rows[:0]])
+
+
+class HiddenPictures(FacereduceError):
+    """A table has pictures in a column that `Photos` does not read."""
 
 
 class _Unreadable(Exception):
@@ -76,22 +87,22 @@ def _tables_in_group(parquet: pq.ParquetFile, group: int) -> Iterator[pa.Table]:
 
 
 def _refuse_other_pictures(file: InputFile, rows: pa.Table, layout: Layout) -> None:
-    for name in set(rows.column_names) - set(layout.images):
-        heads = (pc.binary_slice(leaf.drop_null(), 0, 16) for leaf in _binary_leaves(rows[name].combine_chunks()))
-        if any(is_photo("", head) for some in heads for head in some.to_pylist()):
-            raise FacereduceError(
-                f"{file.location} has pictures in its column {name} that cannot be looked at, as in a list. Give "
-                "each picture a column of its own, or leave that column out."
+    for name in (name for name in rows.column_names if name not in layout.images):
+        if any(map(_has_pictures, rows[name].chunks)):
+            raise HiddenPictures(
+                f"{file.location} has pictures in its column {name} that cannot be looked at. That takes a column of "
+                "bytes, or of `bytes` and `path`, with a picture among its first rows."
             )
 
 
-def _binary_leaves(values: pa.Array) -> list[pa.Array]:
-    kind = values.type
-    if pa.types.is_struct(kind):
-        return [leaf for child in values.flatten() for leaf in _binary_leaves(child)]
-    if hasattr(values, "values"):  # a list or a map
-        return _binary_leaves(values.values)
-    return [values] if kind in (pa.binary(), pa.large_binary()) else []
+def _has_pictures(values: pa.Array) -> bool:
+    if pa.types.is_dictionary(kind := values.type):
+        return _has_pictures(values.dictionary)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _has_pictures(values.storage)
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return any(pc.any(pc.starts_with(values, start)).as_py() for start in BASE64_STARTS)
+    return "binary" in str(kind) and any(has_picture_inside(memoryview(each)) for each in values.buffers() if each)
 
 
 def _options_of(parquet: pq.ParquetFile) -> dict[str, Any]:

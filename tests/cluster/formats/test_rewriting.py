@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from photo_files import JPEG, tar_of, zip_of
-from support import write
+from support import SAMPLES, write
 
 from facereduce import FacereduceError
 from facereduce.cluster.formats.hadoop import writables
@@ -101,7 +101,11 @@ def test_a_tar(rewritten, seed):
         return member.link is not None or members[member.name][1]
 
     headers, contents = read(new := rewritten(rewrite_archive, "a.tar", stream.getvalue(), edit))
-    assert contents == after(members) and headers.items() <= read(stream.getvalue())[0].items() and "link" in headers
+    assert (
+        contents == after(members)
+        and headers.items() <= read(stream.getvalue())[0].items()
+        and {"link", "Zoë"} <= {*headers}
+    )
     assert new == rewritten(rewrite_archive, "a.tar", stream.getvalue(), edit)
 
 
@@ -232,6 +236,9 @@ def test_parquet(rewritten, monkeypatch, seed):
 
 
 def test_pictures_that_cannot_be_looked_at_are_not_passed_on(rewritten):
-    pq.write_table(pa.table({"image": [JPEG], "more": [[{"bytes": JPEG}]]}), stream := io.BytesIO())
+    pq.write_table(
+        pa.table({"image": [JPEG], "more": [[{"bytes": (SAMPLES / "grace-hopper.jpg").read_bytes()}]]}),
+        stream := io.BytesIO(),
+    )
     with pytest.raises(FacereduceError, match="pictures in its column more"):
         rewritten(rewrite_table, "a.parquet", stream.getvalue(), lambda rows, _: rows)

@@ -6,7 +6,8 @@ import sys
 import time
 from urllib.request import Request, urlopen
 
-from support import SAMPLES, cat, facereduce, write
+from photo_files import tar_of
+from support import SAMPLES, cat, facereduce, files_in, write
 
 from facereduce import Result
 
@@ -131,6 +132,16 @@ def test_a_face_job_on_two_nodes_reads_and_writes_s3(rig, weights, bucket, s3_se
     ]
     submit(rig, "faces", *arguments, options=variables)
     assert [row["faces"][0]["name"] for row in cat(f"{bucket}/faces.parquet")] == ["eileen-collins", "grace-hopper"]
+
+
+def test_filter_on_two_nodes_writes_shards_to_s3(rig, models, bucket, s3_server):
+    photos = {path.name: path.read_bytes() for path in sorted(SAMPLES.iterdir())}
+    write(f"{bucket}/shards/0.tar", tar_of(photos))
+    write(f"{bucket}/optout/grace.jpg", photos.pop("grace-hopper.jpg"))
+    variables = [f"--env={name}={value}" for name, value in s3_server.items()]
+    arguments = f"{bucket}/shards", "-o", f"{bucket}/clean", "--without", f"{bucket}/optout"
+    submit(rig, "filter", *arguments, options=variables)
+    assert files_in(f"{bucket}/clean") == {"0.tar": tar_of(photos)}
 
 
 def test_workers_that_cannot_see_the_output_say_so(rig, tmp_path):

@@ -11,18 +11,3 @@ def photos(shared, models, tmp_path, monkeypatch):
     write("optout/Ann Lee.jpg", paths["a"][0].read_bytes())
     write("later/Bo Berg.jpg", paths["b"][0].read_bytes())
     return {f"{letter}{number}": paths[letter][number].read_bytes() for number in (1, 2, 3) for letter in people}
-
-
-@pytest.fixture
-def scanned(monkeypatch):
-    """The digests that reach the detector."""
-    from facereduce.jobs.faces.scan import ScanFaces
-
-    digests, find_faces = [], ScanFaces.find_faces
-
-    def spy(self, batch, search):
-        digests.extend(batch["key"].to_pylist())
-        return find_faces(self, batch, search)
-
-    monkeypatch.setattr(ScanFaces, "find_faces", spy)
-    return digests

@@ -1,5 +1,7 @@
 """`filter`."""
 
+import base64
+import gzip
 import io
 import os
 import shutil
@@ -59,7 +61,7 @@ def test_each_format_comes_back_as_if_it_had_been_written_without_them(photos):
 
 
 @pytest.mark.parametrize("keep_embeddings", [False, True])
-def test_when_one_more_person_opts_out_only_their_shards_are_written(photos, scanned, monkeypatch, keep_embeddings):
+def test_when_one_more_person_opts_out_only_their_shards_are_written(photos, detected, monkeypatch, keep_embeddings):
     for letter in "abc":
         write(f"in/{letter}.tar", tar_of(members_of({key: each for key, each in photos.items() if key[0] == letter})))
     options, written, write_one = (
@@ -72,17 +74,17 @@ def test_when_one_more_person_opts_out_only_their_shards_are_written(photos, sca
     )
     filtered(**options)
     shutil.copy("later/Bo Berg.jpg", "optout")
-    written.clear(), scanned.clear()
+    written.clear(), detected.clear()
     filtered(**options)
-    assert (written, len(scanned)) == (["b.tar"], 0 if keep_embeddings else 9)
+    assert (written, len(detected)) == (["b.tar"], 0 if keep_embeddings else 9)
     assert [len(in_tar(f"out/{letter}.tar")) for letter in "abc"] == [0, 0, 9] and sorted(os.listdir("out")) == [
         "a.tar",
         "b.tar",
         "c.tar",
     ]
-    written.clear(), scanned.clear()
+    written.clear(), detected.clear()
     filtered(**options)
-    assert written == scanned == []
+    assert written == detected == []
 
     def holds_embeddings():
         scans = list(Path("_out.work").rglob("scan-*"))
@@ -91,7 +93,7 @@ def test_when_one_more_person_opts_out_only_their_shards_are_written(photos, sca
     assert holds_embeddings() == keep_embeddings
     facereduce("forget", "later/Bo Berg.jpg", "out", "--yes")
     assert not holds_embeddings() and filtered(**options).counters["kept"] == 3
-    with pytest.raises(FacereduceError, match="those people would be back"):
+    with pytest.raises(FacereduceError, match="would now be back: 2"):
         filtered(min_faces=1)
 
 
@@ -110,23 +112,33 @@ def test_where_it_is_in_doubt_it_drops(photos):
         "__MACOSX/._ann.jpg": b"\0\5\x16\7",
         "ann.mask.png": BLANK,
         "notes.txt": b"of no photo",
+        "arrays.npz": zip_of({"a.npy": bytes(99)}),
+        "shard": shard_of({"a": photos["a1"]}),
+        "set.tfrecord": bytes(40) + photos["a1"],
+        "x.jpg.gz": gzip.compress(photos["a1"]),
+        "inner.tar.gz": tar_of(photos, "w:gz"),
+        "set.tsv": b"0\t" + base64.b64encode(photos["a1"]),
+        "table": parquet_of(pa.table({"image": [photos["a1"]]})),
     }
     write("in/a.zip", zip_of(members))
     write("optout/corrections.csv", "image_id,x,y,name\ncorrected.jpg,125,125,Ann Lee\n")
     write("in/listed.parquet", parquet_of(pa.table({"images": [[photos["a1"]]]})))
-    write("in/labels.parquet", parquet_of(pa.table({"label": [1]}))), write("in/labels.json", "{}")
+    write("in/labels.parquet", parquet_of(pa.table({"label": [1], "md5": [bytes(16)]}))), write("in/labels.json", "{}")
+    odd = pa.array([photos["a1"]], pa.binary_view()), pa.array([photos["a1"]]).dictionary_encode()
+    for number, column in enumerate([*odd, [base64.b64encode(photos["a1"]).decode()]]):
+        write(f"in/{number}.parquet", parquet_of(pa.table({"image": column})))
     filtered(without="optout")
-    assert [name for name, _ in contents_of("out")["a.zip"]] == ["clear.jpg", "no face.png", "notes.txt"]
+    assert [name for name, _ in contents_of("out")["a.zip"]] == ["clear.jpg", "no face.png", "notes.txt", "arrays.npz"]
     assert sorted(os.listdir("out")) == ["a.zip", "labels.json", "labels.parquet"]
     words = {
         "soft.jpg": "too poor",
         "pages.tif": "more pages",
         ".hidden.jpg": "not looked at",
-        "inner.zip": "an archive",
+        "inner.zip": "not looked at",
     }
     words |= {
         "ann.mask.png": "in one sample with ann.jpg",
-        "listed.parquet": "no column of photos",
+        "listed.parquet": "in its column images",
         "corrected.jpg": "may show",
     }
     assert all(text in reasons()[id] for id, text in words.items())
@@ -136,7 +148,7 @@ def test_where_it_is_in_doubt_it_drops(photos):
         filtered(without="optout")
 
 
-def test_by_people_by_number_of_faces_and_as_copies(photos, scanned):
+def test_by_people_by_number_of_faces_and_as_copies(photos, detected):
     (pair := Image.new("RGB", (500, 250))).paste(Image.open(io.BytesIO(photos["b1"])))
     pair.paste(Image.open(io.BytesIO(photos["a1"])), (250, 0))
     members = {
@@ -157,8 +169,32 @@ def test_by_people_by_number_of_faces_and_as_copies(photos, scanned):
     assert kept(min_faces=1) == "0011344" and "fewer faces" in reasons()["2.png"]
     assert kept(max_faces=0) == "2" and "more faces" in reasons()["1.jpg"]
     dedup_images("in", "copies", **HERE)
-    scanned.clear()
-    assert kept(skip_copies="copies") == "001123" and reasons()["4.jpg"] == "it is a copy of 0.jpg" and not scanned
+    detected.clear()
+    assert kept(skip_copies="copies") == "001123" and reasons()["4.jpg"] == "it is a copy of 0.jpg" and not detected
+
+
+def test_names_with_dots_are_one_sample_only_where_that_is_meant(photos):
+    write("in/photo.jpg", photos["c1"]), write("in/photo.2.jpg", photos["a1"]), write("in/photo.2.txt", "of Ann")
+    series = {f"img.{number:03}.jpg": photos["a1" if number == 5 else "c1"] for number in range(20)}
+    write("in/0.tar", tar_of(series | {"pair.0.jpg": photos["a2"], "pair.1.jpg": photos["c2"], "pair.txt": b""}))
+    filtered(without="optout")
+    assert sorted(os.listdir("out")) == ["0.tar", "photo.jpg"] and series.keys() - in_tar("out/0.tar").keys() == {
+        "img.005.jpg"
+    }
+    filtered(with_="optout", overwrite=True)
+    assert sorted(os.listdir("out")) == ["0.tar", "photo.2.jpg", "photo.2.txt"] and list(in_tar("out/0.tar")) == [
+        "img.005.jpg"
+    ]
+
+
+def test_a_refused_run_costs_no_kept_scan(photos, detected):
+    write("in/0.tar", tar_of(members_of(photos)))
+    filtered(without="optout", keep_embeddings=True)
+    with pytest.raises(FacereduceError, match="a trial would drop"):
+        filtered(without="optout", limit=1)
+    detected.clear()
+    filtered(without="optout", keep_embeddings=True)
+    assert not detected and len(list(Path("_out.work").rglob("decided-*"))) == 1
 
 
 def test_a_library_says_who_is_to_go(photos):
@@ -170,19 +206,24 @@ def test_a_library_says_who_is_to_go(photos):
 
 def test_keys_that_repeat_links_and_rows_with_several_pictures(photos):
     write("in/0.seq", shard_of([("x", photos["a1"]), ("x", photos["c1"]), ("x", b"broken"), ("x", photos["c1"])]))
-    with tarfile.open(write("in/1.tar", tar_of({"x.jpg": photos["a1"], "y.jpg": photos["c1"]})), "a") as archive:
-        for name, target in ("z.jpg", "x.jpg"), ("w.jpg", "y.jpg"):
+    with tarfile.open(
+        write("in/1.tar", tar_of({"x.jpg": photos["a1"], "x.cls": b"7", "y.jpg": photos["c1"]})), "a"
+    ) as archive:
+        for name, target in ("z.jpg", "x.jpg"), ("w.jpg", "y.jpg"), ("y.cls", "x.cls"):
             (link := tarfile.TarInfo(name)).type, link.linkname = tarfile.LNKTYPE, target
             archive.addfile(link)
     first, second = (
         [photos[key] if key else None for key in keys] for keys in (["c1", "c2", "c3"], ["a1", None, "b1"])
     )
-    write("in/2.parquet", parquet_of(pa.table({"image": first, "photo": second, "row": [0, 1, 2]})))
+    write(
+        "in/2.parquet",
+        parquet_of(pa.table({"image": first, "photo": second, "row": pa.array("012", pa.string_view())})),
+    )
     result = filtered(without="optout")
     assert contents_of("out")["0.seq"] == [[{"key": "x", "value": photos["c1"]}] * 2]
     with tarfile.open("out/1.tar") as archive:
-        assert archive.getnames() == ["y.jpg", "w.jpg"]
-    assert pq.read_table("out/2.parquet")["row"].to_pylist() == [1, 2] and result.counters["records_in"] == 11
+        assert archive.getnames() == ["y.jpg", "w.jpg", "y.cls"] and archive.extractfile("y.cls").read() == b"7"
+    assert pq.read_table("out/2.parquet")["row"].to_pylist() == ["1", "2"] and result.counters["records_in"] == 12
 
 
 def test_damage_a_trial_and_a_file_that_changes_meanwhile(photos, monkeypatch):
@@ -202,12 +243,12 @@ def test_damage_a_trial_and_a_file_that_changes_meanwhile(photos, monkeypatch):
     plan, before = command.with_decisions, files_in("out")
     swapped = tar_of(members_of(photos | {"c1": photos["a1"]}))
     monkeypatch.setattr(command, "with_decisions", lambda *given: write("in/1.tar", swapped) and plan(*given))
-    with pytest.raises(FacereduceError, match="has changed during the run"):
+    with pytest.raises(FacereduceError, match="has changed during the run.*\n.* may show people"):
         filtered(without="optout")
     assert files_in("out") == before
 
 
-def test_the_users_own_files_and_other_outputs_are_safe(photos, scanned):
+def test_the_users_own_files_and_other_outputs_are_safe(photos, detected):
     write("in/0.tar", tar_of(members_of(photos))), write("other/0.tar", tar_of({})), write("mine/notes.txt", "mine")
     facereduce("blur", "optout", "-o", "blurred", "--local")
     for inputs, output, words in [
@@ -218,7 +259,7 @@ def test_the_users_own_files_and_other_outputs_are_safe(photos, scanned):
     ]:
         with pytest.raises(FacereduceError, match=words):
             filtered(inputs, output, without="optout")
-    assert not scanned
+    assert not detected
     filtered(output="in/clean", without="optout")
     Path("in/clean/0.tar").write_bytes(edited := Path("in/clean/0.tar").read_bytes() + bytes(512))
     assert "edited" in filtered(output="in/clean", without="optout").spared[0] and Path("in/clean/0.tar").exists()
@@ -226,7 +267,7 @@ def test_the_users_own_files_and_other_outputs_are_safe(photos, scanned):
     assert not os.listdir("in/clean") and Path("in/_clean.work/moved-out/0.tar").read_bytes() == edited
 
 
-def test_it_resumes_and_works_on_a_store(photos, bucket, scanned, monkeypatch):
+def test_it_resumes_and_works_on_a_store(photos, bucket, detected, monkeypatch):
     for number in range(3):
         write(f"{bucket}/in/{number}.tar", tar_of(members_of(photos)))
     written, write_one = [], rewriting.Rewrite._write
@@ -242,9 +283,9 @@ def test_it_resumes_and_works_on_a_store(photos, bucket, scanned, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         filtered(*arguments, without="optout", split_size=1)
     assert not files_in(arguments[1])
-    scanned.clear()
+    detected.clear()
     filtered(*arguments, without="optout", split_size=1)
-    assert (written[2:], scanned) == (["1.tar", "2.tar"], []) and Result(arguments[1]).counters["kept"] == 18
+    assert (written[2:], detected) == (["1.tar", "2.tar"], []) and Result(arguments[1]).counters["kept"] == 18
     due = tar_of(members_of({key: photo for key, photo in photos.items() if key[0] != "a"}))
     assert files_in(arguments[1]) == {f"{number}.tar": due for number in range(3)}
 

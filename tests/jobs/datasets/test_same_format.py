@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import io
 import json
 import os
 import re
@@ -12,12 +13,15 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 import training_sets
-from photo_files import tar_of
+from photo_files import dng, tar_of, zip_of
+from PIL import Image
 from support import HERE, ROOT, cat, facereduce, files_in, json_lines, need, write
-from training_sets import contents_of, in_tar, members_of, parquet_of, with_data_libraries, write_each_format
+from training_sets import contents_of, in_tar, members_of, parquet_of, record_of, with_data_libraries, write_each_format
 
-from facereduce import run
+from facereduce import FacereduceError, run
+from facereduce.jobs.datasets import blurring
 from facereduce.jobs.datasets.blurring import DecideWhatToBlur
 from facereduce.jobs.datasets.command import blur_in_same_format, filter_photos
 from facereduce.jobs.datasets.filtering import DecideWhatStays
@@ -82,6 +86,36 @@ def test_exif_and_hashes_in_other_shapes_and_what_else_would_give_a_face_away(ph
     )
     assert (row["jpg"], row["exif"], row["sha1"]) == (new, None, hashlib.sha1(new).digest())
     assert row["json"] == due | {"camera": {"EXIF": {"Make": None}}}
+
+
+def test_tables_beside_and_inside_archives_lose_their_dropped_rows_and_then_all_exif(photos):
+    two = {key: photos[key] for key in ("a1", "c1")}
+    records = [
+        record_of(*each) | {"image_file_name": f"{each[0]}.jpg", "info": '{"Exif": "GPS"}'} for each in two.items()
+    ]
+    records.append(records[0] | {"key": "lost", "image_file_name": "lost.jpg"})
+    table, pictures = parquet_of(pa.Table.from_pylist(records)), {f"{key}.jpg": each for key, each in two.items()}
+    write("in/1.tar.gz", tar_of(pictures, "w:gz")), write("in/1.parquet", table)
+    lines = "".join(f"{json.dumps(each)}\n" for each in records).encode()
+    write("in/2.zip", zip_of(pictures | {"metadata.parquet": table, "metadata.jsonl": lines, "alone.xmp": b"GPS"}))
+    write("in/3.tar", tar_of({"c.png": photos["c2"], "c.jpg": two["c1"], "c.json": json.dumps(records[1]).encode()}))
+    write("in/raw.dng", dng(Image.open(io.BytesIO(two["c1"]))))
+    filter_photos(DecideWhatStays(without="optout"), "in", "clean", **HERE)
+    for kept_clear in "later", "optout":  # another gallery needs no --overwrite
+        result = blur_in_same_format(DecideWhatToBlur(except_gallery=kept_clear), "clean", "out", **HERE)
+    zipped, tarred = dict(contents_of("out")["2.zip"]), in_tar("out/3.tar")
+    due = [records[1] | {"sha256": hashlib.sha256(zipped["c1.jpg"]).hexdigest()}, records[2]]
+    due = [each | {"exif": "{}", "info": '{"Exif": "{}"}'} for each in due]
+    tables = (pq.read_table(each).to_pylist() for each in ("out/1.parquet", io.BytesIO(zipped["metadata.parquet"])))
+    assert [*tables, json_lines(zipped["metadata.jsonl"].decode())] == [due] * 3 and "alone.xmp" not in zipped
+    assert json.loads(tarred["c.json"]) == due[0] and ["RAW" in each["reason"] for each in result.errors()] == [True]
+
+
+def test_a_picture_that_comes_out_differently_the_second_time_is_not_written(photos, monkeypatch):
+    write("in/a.jpg", photos["a1"])
+    monkeypatch.setattr(blurring, "redacted", lambda *_: ("", b"other"))
+    with pytest.raises(FacereduceError, match="encoded differently"):
+        blur_in_same_format(DecideWhatToBlur(), "in", "out", **HERE)
 
 
 def test_webdataset_datasets_and_hadoop_read_the_same_if_nothing_is_dropped_and_the_rest_otherwise(photos, shared):
