@@ -16,7 +16,7 @@ demo: $(VENV)/.installed
 	$(BIN)/facereduce report out/faces -o out/report.html
 
 test: $(VENV)/data/.installed
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # Every command, on the lowest versions that pyproject.toml allows, but for torch, whose builds take gigabytes.
 test-floors: $(VENV)/.installed-test

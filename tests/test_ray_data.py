@@ -38,6 +38,9 @@ batch = {"image": np.array([{"bytes": data, "path": "a"}, None], object), "label
 table = finder(batch)
 forms = table, finder(table), finder(table.to_pandas()), finder(table[:0])
 found["forms"] = [each["error"].to_pylist() for each in forms]
+unread = read_photos("shards/broken.parquet").map_batches(FindFaces, fn_constructor_args=[gallery])
+found["unread"] = [row["error"] for row in unread.take_all()]
+found["nulls"] = finder({"image": np.array([np.nan], np.float32)})["error"].to_pylist()
 found["floats"] = finder({"image": np.zeros((1, 9, 9, 3))})["error"].to_pylist()
 print(json.dumps(found))
 """
@@ -68,4 +71,5 @@ def test_photos_are_read_and_faces_found_as_by_the_face_job(models, portraits, t
     assert "cut.seq is damaged" in found["cut"] and "must be uint8" in found["floats"][0]
     assert [names for *_, names in found["arrays"]] == [["eileen-collins"], ["grace-hopper"], []]
     assert all(shape[1] == width for shape, width, _ in found["arrays"])
+    assert found["unread"] == found["nulls"] == ["the row holds no photo"]
     assert found["forms"] == [[None, "the row holds no photo"]] * 3 + [[]]

@@ -49,6 +49,7 @@ class Result:
         self.seconds: dict[str, float] = manifest["seconds"]
         self.damage: list[str] = manifest["damage"]
         self.spared: list[str] = manifest.get("spared", [])  # a sentence for each file that the run left alone
+        self.spared_paths: list[str] = manifest.get("spared_paths", [])  # those files, in the folder
         self.inputs: list[str] = manifest.get("inputs", [])  # as they were given; the first 20
         self.finished: str | None = manifest.get("finished")  # in ISO form
         self.skipped_suffixes: Counter[str] = Counter(manifest.get("skipped_suffixes", {}))

@@ -59,6 +59,7 @@ def finish(phases: Phases, map_side: MapSide, commits: list[Commit], inputs: lis
         "seconds": {stage: round(spent, 2) for stage, spent in seconds.items()},
         "damage": damage,
         "spared": sparing.sentences(workspace, spared),
+        "spared_paths": sorted(spared),
         "skipped_suffixes": suffixes,
         "sort_column": settings.sort_column,
         "keeps_order": settings.keeps_order,

@@ -76,6 +76,8 @@ class DecideWhatStays(Decides, ScanFaces):
             choice = ModelChoice(detector or (None if embeds else "yunet"), embedder, weights)
             super().__init__(choice.models(embeds=embeds), device, workers_per_gpu)
         self.barred, self.wanted = Naming(without, CAUTIOUS_FALSE_RATE, threshold), Naming(with_, threshold=threshold)
+        for folder in self.barred.empty_folders():
+            raise FacereduceError(f"{folder} holds no photo, so that person would not be dropped.")
         self.min_faces, self.max_faces, self.keep_embeddings = min_faces, max_faces, keep_embeddings
         self.detects = embeds or bool(min_faces) or max_faces is not None
         self.copies = KnownCopies(duplicates_at(skip_copies)) if skip_copies else None

@@ -69,7 +69,9 @@ class Rewrite(SplitJob):
     def map_split(self, pieces: Iterator[tuple[Piece, Iterator[pa.Table]]]) -> Generator[pa.Table, None, None]:
         for piece, _ in pieces:
             self.tally.source = source = str(piece.file.location)
-            outcomes = (each for each in self._write(piece.file) if each[0].source == source)
+            outcomes = [each for each in self._write(piece.file) if each[0].source == source]
+            if outcomes and outcomes[0][0].key != piece.file.id and all(reason for _, reason in outcomes):
+                self.increment("files_emptied")
             yield from batched(map(self._counted_row, outcomes), SCHEMA)
 
     def spare_files(self, files: WrittenFiles) -> dict[str, Spared]:

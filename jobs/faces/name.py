@@ -22,7 +22,7 @@ from facereduce.jobs.store.as_gallery import LibraryPeople
 from facereduce.jobs.store.roots import as_list
 from facereduce.models.people.gallery import Gallery
 from facereduce.models.pipeline.catalogue import Models, Path, how_to_name
-from facereduce.toolkit import Location, Workers
+from facereduce.toolkit import Location, Workers, is_clutter
 
 MOST_PRINTED, MOST_RECORDED = 10, 200  # of a gallery's warnings
 # Of strangers who are taken for one of a gallery's people, where hardly any of those may be missed.
@@ -131,6 +131,12 @@ class Naming:
                 person_of_look[look := name + f" (look {counts[name]})" * (counts[name] > 1)] = name
                 portraits += [(look, f"a face in {library.location}", vector) for vector in vectors]
         return portraits, person_of_look
+
+    def empty_folders(self) -> list[Location]:
+        """Before `enrolled`: those in a gallery that are named as a person's would be, and hold no photo."""
+        places = ((each, name) for each in self._folders for name in each.location.names() if not is_clutter(name))
+        others = (each.location / name for each, name in places if person_of(f"{name}/") not in each.people)
+        return [location for location in others if location.is_folder()]
 
     def require_everyone(self, fate: str) -> None:
         """After `enrolled`, for a gallery whose people must not be missed."""

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image, ImageOps
 
-from facereduce import Photos
+from facereduce import FacereduceError, Photos
 from facereduce.jobs.results.face_rows import nested
 from facereduce.models.core.errors import BadPhoto
 from facereduce.models.images.decode import Photo
@@ -26,6 +26,7 @@ class ImageJob(ExtendedJob):
 
     input_format: Format = Photos()
     batch_size: int | None = 64
+    split_bytes = 4 << 20, 32 << 20  # smaller splits would leave batches part empty
     side = 224  # pixels of the square that each photo is scaled and cut to
     gpus_if_any: float = 1  # for each worker, where there are cards
     _is_local = False
@@ -67,6 +68,10 @@ class ImageJob(ExtendedJob):
         with torch.inference_mode():
             pixels = torch.from_numpy(np.stack(list(squares.values()))).to(self.device)  # [N, side, side, 3]
             columns = self.map_images(pixels.permute(0, 3, 1, 2).contiguous() / 255)
+        if not isinstance(columns, Mapping) or any(len(each) != len(squares) for each in columns.values()):
+            raise FacereduceError(
+                f"map_images must return a dict of columns, each with a value for all {len(squares)} photos."
+            )
         return pa.table({"image_id": list(squares)} | {name: _as_column(each) for name, each in columns.items()})
 
     @cached_property
@@ -85,6 +90,13 @@ def _as_square(data: bytes, side: int) -> np.ndarray:
 
 
 def _as_column(values: Any) -> Any:
-    if hasattr(values, "is_floating_point"):  # a tensor, whose floats may be of a kind that NumPy lacks
-        values = (values.float() if values.is_floating_point() else values).cpu().numpy()
-    return nested(values) if isinstance(values, np.ndarray) else values
+    """A list may have a tensor of its own size for each photo, as a detector gives."""
+    if isinstance(values := _off_the_card(values), np.ndarray):
+        return nested(values)
+    return [each.tolist() if isinstance(each, np.ndarray) else each for each in map(_off_the_card, values)]
+
+
+def _off_the_card(value: Any) -> Any:
+    if hasattr(value, "is_floating_point"):  # a tensor, whose floats may be of a kind that NumPy lacks
+        return (value.float() if value.is_floating_point() else value).cpu().numpy()
+    return value

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import ray
 from ray.data import Dataset, Datasource, ReadTask
@@ -27,7 +28,7 @@ LEAST_TASK_BYTES, MOST_TASK_BYTES = 1 << 20, 64 << 20
 
 
 def read_photos(inputs: Sources, **options: Any) -> Dataset:
-    """All that `faces` reads. A photo that cannot be read has no `bytes`. It takes `read_datasource`'s options."""
+    """All that `faces` reads. A photo that cannot be read has empty `bytes`. It takes `read_datasource`'s options."""
     return ray.data.read_datasource(_PhotoSource(inputs), **options)
 
 
@@ -57,7 +58,9 @@ def _read(pieces: list[Piece]) -> Iterator[pa.Table]:
         raise FacereduceError("\n".join(tally.damage))
     for each in tally.rejections:
         logging.getLogger(__name__).warning("%s: %s: %s", each.source, each.key, each.reason)
-    yield pa.Table.from_pylist([{"image_id": each.key, "source": each.source} for each in tally.rejections], SCHEMA)
+    # Not null, since Ray turns a block's column of nulls into floats.
+    unread = [{"image_id": each.key, "source": each.source, "bytes": b""} for each in tally.rejections]
+    yield pa.Table.from_pylist(unread, SCHEMA)
 
 
 class FindFaces:
@@ -88,7 +91,10 @@ class FindFaces:
 
 
 def _content_of(cell: Any) -> bytes | BadPhoto:
-    if (image := cell.get("bytes") if isinstance(cell, dict) else cell) is None:
+    image = cell.get("bytes") if isinstance(cell, dict) else cell
+    if (
+        image is None or isinstance(image, float | np.floating) or (isinstance(image, bytes) and not image)
+    ):  # NaN is null
         return BadPhoto("the row holds no photo")
     try:
         return as_file(image)

@@ -21,6 +21,7 @@ _PICTURE = re.compile(
 )
 BASE64_STARTS = "/9j/4AAQSkZJRg", "iVBORw0KGgo"  # of a JPEG and a PNG
 _ZIPPED_NAME = re.compile(rb"PK\x03\x04.{22}(?P<length>..)..", re.S)
+_OTHER_PICTURES = ".tga", ".pcx", ".ico", ".psd", ".exr", ".dds", ".qoi", ".j2k", ".xcf"
 _CLOSED_ARCHIVES = b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07"
 
 
@@ -38,6 +39,7 @@ def may_hold_pictures(name: str, start: bytes) -> bool:
     )
     return (
         (is_photo(name, start) and not start.startswith(b"\0\5\x16\7"))  # `._a.jpg`, from a Mac, is none
+        or name.lower().endswith(_OTHER_PICTURES)
         or has_picture_inside(start)
         or start.startswith((b"SEQ\6", *_CLOSED_ARCHIVES))
         or any(each.encode() in start for each in BASE64_STARTS)

@@ -143,7 +143,10 @@ def test_where_it_is_in_doubt_it_drops(photos):
     }
     assert all(text in reasons()[id] for id, text in words.items())
 
-    write("optout/Nobody.png", BLANK)
+    os.mkdir("optout/Nobody")
+    with pytest.raises(FacereduceError, match="Nobody holds no photo"):
+        filtered(without="optout")
+    write("optout/Nobody/0.png", BLANK)
     with pytest.raises(FacereduceError, match="no usable photo of Nobody, who would not be dropped"):
         filtered(without="optout")
 
@@ -246,6 +249,7 @@ def test_damage_a_trial_and_a_file_that_changes_meanwhile(photos, monkeypatch):
     with pytest.raises(FacereduceError, match="has changed during the run.*\n.* may show people"):
         filtered(without="optout")
     assert files_in("out") == before
+    assert "out is incomplete" in facereduce("blur", "out", "-o", "public", "--same-format", "--local", status=1).stderr
 
 
 def test_the_users_own_files_and_other_outputs_are_safe(photos, detected):
@@ -262,8 +266,13 @@ def test_the_users_own_files_and_other_outputs_are_safe(photos, detected):
     assert not detected
     filtered(output="in/clean", without="optout")
     Path("in/clean/0.tar").write_bytes(edited := Path("in/clean/0.tar").read_bytes() + bytes(512))
-    assert "edited" in filtered(output="in/clean", without="optout").spared[0] and Path("in/clean/0.tar").exists()
-    filtered(output="in/clean", without=["optout", "later"])
+    for without, is_there in ("optout", True), (["optout", "later"], False):
+        with pytest.raises(FacereduceError, match="0.tar is not as this run would write it"):
+            filtered(output="in/clean", without=without)
+        assert Path("in/clean/0.tar").exists() == is_there
+    shutil.copy("in/0.tar", "mine")
+    with pytest.raises(FacereduceError, match="0.tar is not as this run would write it"):
+        filtered("in/0.tar", "mine", without="optout", overwrite=True)
     assert not os.listdir("in/clean") and Path("in/_clean.work/moved-out/0.tar").read_bytes() == edited
 
 

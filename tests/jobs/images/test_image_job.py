@@ -71,6 +71,19 @@ def test_photos_come_as_tensors_the_next_are_decoded_meanwhile_and_bad_ones_are_
     assert sorted(error["key"] for error in result.errors()) == ["bad0.png", "bad1.png", "bad2.png", "white.png"]
 
 
+def test_a_column_may_have_a_tensor_for_each_photo_but_not_too_few_values(tmp_path):
+    class Boxes(ImageJob):
+        def __init__(self, count):
+            self.count = count
+
+        def map_images(self, pixels):
+            return {"boxes": [torch.ones(at, 4) for at in range(self.count)]}
+
+    assert [row["boxes"] for row in run(Boxes(2), SAMPLES, tmp_path / "1", **HERE).rows()] == [[], [[1] * 4]]
+    with pytest.raises(FacereduceError, match="a value for all 2 photos"):
+        run(Boxes(1), SAMPLES, tmp_path / "2", **HERE)
+
+
 class Devices(ImageJob):
     def map_images(self, pixels):
         return {"device": [pixels.device.type] * len(pixels)}
