@@ -62,7 +62,9 @@ def write_shard(path: Path, samples: Samples) -> None:
                     zipped.writestr(*member)
         elif path.suffix == ".parquet":
             rows = pa.Table.from_pylist([{"key": key, "caption": "a", "jpg": photo} for key, photo in samples])
-            pq.write_table(rows.cast(rows.schema.set(2, pa.field("jpg", pa.large_binary()))), stream, 1000)
+            pq.write_table(
+                rows.cast(rows.schema.set(2, pa.field("jpg", pa.large_binary()))), stream, row_group_size=100
+            )
         else:
             writer = sequencefile.Writer(stream, writables.TEXT, writables.BYTES)
             for key, photo in samples:

@@ -44,7 +44,7 @@ class EveryFile(Photos):
 
 
 class Decides(ScanJob):
-    input_format: Format = EveryFile()
+    input_format: Format = EveryFile(batch_bytes=4 << 20)  # as quick on a CPU as the usual 16 MiB, in less memory
 
     def rejected_rows(self, rejections: list[Rejection]) -> pa.Table:
         errors = [Decision(each.key, each.source, self.stored_key(each.key), error=each.reason) for each in rejections]
