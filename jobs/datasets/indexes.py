@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from itertools import compress
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from facereduce.jobs.datasets.samples import Samples, is_kept
 from facereduce.toolkit import rows_that_stay
 
 METADATA_FILES = "metadata.jsonl", "metadata.csv", "metadata.parquet"
+_PHOTO_SUFFIX = re.compile(rb"\.(jpe?g|png|webp)\b", re.IGNORECASE)
 
 
 def is_metadata(name: str) -> bool:
@@ -29,7 +31,7 @@ def folder_described_by(name: str) -> str:
 
 
 def _names_photos(column: str) -> bool:
-    return column == "key" or column.endswith(("file_name", "file_names"))
+    return bool(re.fullmatch(r"key|(\w+_)?file_names?", column))
 
 
 class Index(NamedTuple):
@@ -77,21 +79,23 @@ class Index(NamedTuple):
                 taken.append(line)
                 yield line.decode("utf-8-sig", "surrogateescape")
 
-        header = next(rows := csv.reader(texts()), [])
-        if "file_name" in "".join(header).replace("\0", "") and not _is_plain(header):
-            raise FacereduceError(f"{self.name} is not in UTF-8 with commas, so its rows cannot be told apart.")
-        yield b"".join(taken)
-        taken.clear()
-        for cells in rows:
-            stored, record = b"".join(taken), dict(zip(header, cells, strict=False))
-            taken.clear()
-            if self._stays(sample := self._sample_of(record)):
-                new = refreshed(record, sample) if self.blurs else record
-                yield stored if new == record else _csv_line([*new.values(), *cells[len(new) :]], stored)
-
-
-def _is_plain(header: list[str]) -> bool:
-    return any(_names_photos(name) and name.replace("_", "").isalnum() for name in header)
+        header: list[str] = []
+        try:
+            for cells in csv.reader(texts()):
+                stored, record = b"".join(taken), dict(zip(header, cells, strict=False))
+                taken.clear()
+                if not header:
+                    header = cells
+                    yield stored
+                elif not any(map(_names_photos, header)) and _PHOTO_SUFFIX.search(stored.replace(b"\0", b"")):
+                    raise csv.Error("it names photos, and its first line has no column file_name")
+                elif self._stays(sample := self._sample_of(record)):
+                    new = refreshed(record, sample) if self.blurs else record
+                    yield stored if new == record else _csv_line([*new.values(), *cells[len(new) :]], stored)
+        except csv.Error as error:
+            raise FacereduceError(
+                f"{self.name} is not in UTF-8 with commas, as Hugging Face reads it: {error}"
+            ) from None
 
 
 def _csv_line(cells: list[str], stored: bytes) -> bytes:

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
+from unicodedata import normalize
 
 from facereduce.jobs.datasets.decisions import Decision
 
@@ -18,7 +19,7 @@ class Samples(Generic[Photo]):
     """`a.txt`, `a.jpg.xmp` and `a.mask.png` belong to `a.jpg`. In a WebDataset, so do all that begin with `a.`"""
 
     def __init__(self, photos: Iterable[tuple[str, Photo]], is_webdataset: bool = False) -> None:
-        named = [(posixpath.splitext(name)[0], photo) for name, photo in photos]
+        named = [(posixpath.splitext(normalize("NFC", name))[0], photo) for name, photo in photos]
         stems = {stem for stem, _ in named}
         keys = [_key(stem, stems, is_webdataset) for stem, _ in named]
         sizes = Counter(keys)
@@ -37,7 +38,7 @@ class Samples(Generic[Photo]):
 
     def of(self, name: str) -> list[Photo]:
         """The photos in the sample of this file. It may be in none."""
-        beginnings = reversed(list(_beginnings(_MAC_METADATA.sub("", name))))
+        beginnings = reversed(list(_beginnings(normalize("NFC", _MAC_METADATA.sub("", name)))))
         return next((self._photos[each] for each in beginnings if each in self._photos), [])
 
 

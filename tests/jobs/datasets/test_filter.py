@@ -190,6 +190,17 @@ def test_names_with_dots_are_one_sample_only_where_that_is_meant(photos):
     ]
 
 
+def test_a_metadata_file_finds_its_photos_however_accents_are_stored_or_says_why_not(photos):
+    write("in/Zoe\u0308.jpg", photos["a1"]), write("in/c.jpg", photos["c1"])
+    write("in/metadata.csv", "file_name,text\nZo\xeb.jpg,Ann\nc.jpg,Cy\n")
+    filtered(without="optout")
+    assert Path("out/metadata.csv").read_text() == "file_name,text\nc.jpg,Cy\n"
+    for text in "file_name;text\nc.jpg;Cy\n", "A title\nfile_name,text\nc.jpg,Cy\n", "file_name,text\rc.jpg,Cy\r":
+        write("in/metadata.csv", text)
+        with pytest.raises(FacereduceError, match="metadata.csv is not in UTF-8 with commas"):
+            filtered(without="optout")
+
+
 def test_a_refused_run_costs_no_kept_scan(photos, detected):
     write("in/0.tar", tar_of(members_of(photos)))
     filtered(without="optout", keep_embeddings=True)
