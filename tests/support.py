@@ -14,7 +14,8 @@ from facereduce.jobs.cat import rows_at
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("FACEREDUCE_SHARED") or ROOT.parent / "shared").resolve()
 SAMPLES = ROOT / "models/samples"
-WEIGHTS = os.environ.get("FACEREDUCE_WEIGHTS")
+# `conftest` unsets the variable, so the processes that share the tests get it under another name.
+WEIGHTS = os.environ.setdefault("FACEREDUCE_TEST_WEIGHTS", os.environ.get("FACEREDUCE_WEIGHTS", ""))
 HERE = {"local": True, "quiet": True}
 
 

@@ -336,6 +336,7 @@ def test_emptied_decisions_are_not_taken_for_a_new_library(lib):
 
 def test_a_scan_gives_a_new_library_its_options_and_must_have_an_old_ones(lib, detected):
     run(Faces(keep_embeddings=True, min_face="7%"), "later", "scan", **HERE)
+    detected.clear()
     with pytest.raises(FacereduceError, match="--min-face 7%, and the library has 20"):
         lib.update(scan="scan", **HERE)
     Library("new").update(scan="scan", **HERE)
