@@ -1,5 +1,6 @@
 """A real Ray cluster of several nodes on loopback, kept in a process of its own and told what to do by line."""
 
+import itertools
 import json
 import os
 import secrets
@@ -8,13 +9,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+
+# Above Ray's workers' ports and below those that the system hands out, which it may do twice. Each process has its own.
+_PORTS = itertools.count(20_000 + os.getpid() % 120 * 100)
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_PORTS)))
+            return port
 
 
 def memory_threshold(spare_bytes):
