@@ -28,7 +28,7 @@ FAULTS += [
 FAULTS += [(action, phase) for action in ("cut file", "delete file") for phase in ("reduce", "merge", "after")]
 
 
-def check(rig, folder, seed, action, phase, keyed, changes_input=False):
+def check(rig, folder, seed, action, phase, keyed, changes_input=False, side_by_side=False):
     """The output, the counters and the listed errors must be those of a calm run on the input as it is at the end."""
     chance = random.Random(seed)
     words = [f"w{chance.randrange(40)}" for _ in range(600)]
@@ -56,6 +56,7 @@ def check(rig, folder, seed, action, phase, keyed, changes_input=False):
             "action": action,
             "phase": phase,
             "workers": workers,
+            "sorts_side_by_side": side_by_side,
             "split_size": chance.randrange(400, 1200),
         }
         command = [sys.executable, sabotage.__file__, json.dumps(settings)]
@@ -101,5 +102,5 @@ if __name__ == "__main__":
             kind = "keyed" if keyed or phase == "reduce" else "map-only"
             print(f"seed {seed}: {action}, {phase}, {kind}{', changed input' * changes}", flush=True)
             with tempfile.TemporaryDirectory() as scratch:
-                check(cluster, Path(scratch), seed, action, phase, keyed, changes)
+                check(cluster, Path(scratch), seed, action, phase, keyed, changes, side_by_side=seed % 2 == 1)
     print(f"{runs} runs, no record lost or doubled")

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from facereduce import BadRecord, FacereduceError, Job, run
+from facereduce.cluster.shuffle import runs
 
 GREEDY_BYTES = 5 << 29
 
@@ -48,7 +49,11 @@ class Relabel(Job):
             thaw(struck)  # its replacement has finished by now
         if phase != self.fault["phase"] or not now or struck.exists():
             return
-        struck.write_text(str(os.getpid()))
+        try:
+            with struck.open("x") as file:
+                file.write(str(os.getpid()))
+        except FileExistsError:  # another piece of the merged file came first
+            return
         if action == "kill node":
             next(parent for parent in psutil.Process().parents() if parent.name() == "raylet").kill()
         if action == "kill driver":
@@ -94,6 +99,9 @@ if __name__ == "__main__":
     job = (Gather if fault["keyed"] else Relabel)(fault)
     options = {"workers": fault["workers"], "split_size": fault["split_size"], "stall_seconds": 4}
     options["record_seconds"] = 3 if fault["action"] == "hang" else None
+    if fault["sorts_side_by_side"]:  # one reducer with more runs than it can merge, and a merged file in pieces
+        job.num_partitions, options["sort_memory"] = 1, 8000
+        runs.FAN_IN = 4
     try:
         run(job, fault["input"], Path(fault["folder"], "result.txt"), **options)
     except FacereduceError as error:

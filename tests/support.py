@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from facereduce import Job
+from facereduce.cluster.output.layout import STATUS, Workspace, read_record
 from facereduce.cluster.storage.location import Location
 from facereduce.jobs.cat import rows_at
 
@@ -61,6 +62,11 @@ def write(path, content):
     location.parent.make_folder()
     location.write(content.encode() if isinstance(content, str) else content, durable=False)
     return path
+
+
+def phases_of(output):
+    """Those of its latest run."""
+    return [phase["name"] for phase in read_record(Workspace(Location.parse(output)).state / STATUS)["phases"]]
 
 
 def names_in(output):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -16,6 +15,7 @@ from facereduce.cluster.core.version import ABOUT, FORMAT_VERSION
 from facereduce.cluster.formats.hadoop import sequencefile, writables
 from facereduce.cluster.formats.hadoop.codecs import CODECS
 from facereduce.cluster.formats.hadoop.writables import TEXT
+from facereduce.cluster.formats.strings import contents_of
 from facereduce.cluster.formats.text.rows import Rows, text_columns
 from facereduce.cluster.formats.values import is_tagged, pairs_of, rows_of, to_json, to_text
 from facereduce.cluster.storage.location import Location
@@ -122,9 +122,7 @@ def _cells(table: pa.Table) -> list[pa.Array]:
 def _write_lines(stream: BinaryIO, rows: pa.Array | pa.ChunkedArray) -> None:
     rows = pc.binary_join_element_wise(rows, "", "\n")
     for chunk in rows.chunks if isinstance(rows, pa.ChunkedArray) else [rows]:
-        _, offsets, data = chunk.buffers()
-        start, stop = np.frombuffer(offsets, np.int32)[[chunk.offset, chunk.offset + len(chunk)]]
-        stream.write(data[start:stop])
+        stream.write(contents_of(chunk))
 
 
 BY_SUFFIX: dict[str, Writer] = {
@@ -135,6 +133,7 @@ BY_SUFFIX: dict[str, Writer] = {
     ".csv": partial(write_delimited, ","),
     ".tsv": partial(write_delimited, "\t"),
 }
+TEXT_SUFFIXES = ".jsonl", ".txt", ".csv", ".tsv"
 
 
 def asks_for_one_file(output: Location) -> bool:

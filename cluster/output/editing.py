@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol, cast
 
 import pyarrow as pa
 
@@ -20,7 +20,7 @@ from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.files import OutputFile
 from facereduce.cluster.output.layout import JOBS_FILE, MERGED, STATUS, Workspace
 from facereduce.cluster.output.ledger import Ledger
-from facereduce.cluster.output.merged_file import stage_merged
+from facereduce.cluster.output.merged_file import staging_merged
 from facereduce.cluster.output.result import StoredFile, merged_parts
 from facereduce.cluster.storage.location import Location
 
@@ -162,8 +162,9 @@ class _Revision:
         parts = [StoredFile(self._ledger.place_of(name), size) for name, size in manifest["parts"].items()]
         output, schema = self._workspace.output, with_about(parts[0].schema(), manifest["about"])
         rows = merged_parts(parts, manifest["sort_column"], Options.sort_memory, manifest.get("keeps_order", False))
-        write = BY_SUFFIX[output.suffix]
-        return stage_merged(self._workspace, os.urandom(6).hex(), write, schema, rows, output.is_private())
+        with staging_merged(self._workspace, os.urandom(6).hex(), output.is_private()) as merged:
+            BY_SUFFIX[output.suffix](cast(BinaryIO, merged), schema, rows)
+        return merged.file
 
 
 def revise_file(file: InputFile, tables: Iterable[pa.Table], edit: Edit) -> None:

@@ -2,13 +2,11 @@
 
 import io
 import zlib
-from collections.abc import Iterable
-from typing import Any, BinaryIO, cast
-
-import pyarrow as pa
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 from facereduce.cluster.core.errors import FacereduceError
-from facereduce.cluster.formats.writers import Writer
 from facereduce.cluster.output.files import OutputFile
 from facereduce.cluster.output.layout import MERGED, Workspace
 from facereduce.cluster.storage.location import Location
@@ -16,12 +14,10 @@ from facereduce.cluster.storage.location import Location
 MOST_S3_BYTES = 97 * 10**9
 
 
-def stage_merged(
-    workspace: Workspace, attempt: str, write: Writer, schema: pa.Schema, tables: Iterable[pa.Table], private: bool
-) -> OutputFile:
+@contextmanager
+def staging_merged(workspace: Workspace, attempt: str, private: bool) -> Iterator["MergedStream"]:
     with workspace.staged(staged := f"{MERGED}-{attempt}").create(private) as stream:
-        write(cast(BinaryIO, checked := _ChecksumWriter(stream, workspace.output)), schema, tables)
-        return OutputFile(MERGED, staged, stream.tell(), checked.crc32)
+        yield MergedStream(stream, workspace.output, staged)
 
 
 def refuse_too_large(output: Location, size: int) -> None:
@@ -32,19 +28,24 @@ def refuse_too_large(output: Location, size: int) -> None:
         )
 
 
-class _ChecksumWriter(io.RawIOBase):
+class MergedStream(io.RawIOBase):
     """Passes writes on, and keeps their CRC-32."""
 
-    def __init__(self, stream: BinaryIO, output: Location) -> None:
-        self._stream, self._output, self.crc32 = stream, output, 0
+    def __init__(self, stream: BinaryIO, output: Location, staged: str) -> None:
+        self._stream, self._output, self._staged = stream, output, staged
+        self._size = self._crc32 = 0
+
+    @property
+    def file(self) -> OutputFile:
+        return OutputFile(MERGED, self._staged, self._size, self._crc32)
 
     def write(self, data: Any) -> int:
-        refuse_too_large(self._output, self._stream.tell() + len(data))
-        self.crc32 = zlib.crc32(data, self.crc32)
+        self._size, self._crc32 = self._size + len(data), zlib.crc32(data, self._crc32)
+        refuse_too_large(self._output, self._size)
         return self._stream.write(data)
 
     def tell(self) -> int:
-        return self._stream.tell()
+        return self._size
 
     def writable(self) -> bool:
         return True

@@ -15,14 +15,14 @@ import pyarrow.parquet as pq
 from facereduce.cluster.core.errors import FacereduceError, LostFile
 from facereduce.cluster.core.options import Options
 from facereduce.cluster.core.version import ABOUT, FORMAT_VERSION
-from facereduce.cluster.formats.containers import Kind, parquet_tables, sequence_tables, sniff
+from facereduce.cluster.formats.containers import Kind, open_parquet, parquet_tables, sequence_tables, sniff
 from facereduce.cluster.formats.format import InputFile, Piece
 from facereduce.cluster.formats.records import Records
 from facereduce.cluster.formats.schemas import common_schema, concatenated, conformed
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.values import Pair, pairs_of, rows_of, table_of
 from facereduce.cluster.output.layout import ERRORS, SKIPPED, STAGED, Workspace, read_record
-from facereduce.cluster.shuffle.sorting import sorted_tables, with_order, without_order
+from facereduce.cluster.shuffle.sorting import sorted_by_column, without_order
 from facereduce.cluster.storage.location import Location
 
 
@@ -178,8 +178,9 @@ class StoredFile(NamedTuple):
     def name(self) -> str:
         return self.location.name.removesuffix(STAGED)
 
-    def tables(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        tally, piece = Tally(), Piece.whole(InputFile(self.location.parent, self.location.name, self.size, 0))
+    def tables(self, columns: list[str] | None = None, start: int = 0, end: int | None = None) -> Iterator[pa.Table]:
+        file = InputFile(self.location.parent, self.location.name, self.size, 0)
+        tally, piece = Tally(), Piece(file, start, end or self.size)
         try:
             is_shard = self.name.endswith(".seq")
             yield from sequence_tables(piece, tally) if is_shard else parquet_tables(piece, tally, columns)
@@ -192,11 +193,12 @@ class StoredFile(NamedTuple):
         return pa.concat_tables(list(self.tables(columns)) or [self.schema().empty_table()])
 
     def schema(self) -> pa.Schema:
-        if self.name.endswith(".seq"):
-            return next(self.tables()).schema
+        return next(self.tables()).schema if self.name.endswith(".seq") else self.footer().schema_arrow
+
+    def footer(self) -> pq.ParquetFile:
         try:
             with self.location.open() as stream:
-                return pq.read_schema(stream)
+                return open_parquet(stream)
         except (pa.ArrowInvalid, FileNotFoundError):
             raise LostFile(self.name) from None
 
@@ -208,7 +210,4 @@ def merged_parts(
     if parts:
         schema = common_schema(part.schema() for part in parts)
         tables = (conformed(table, schema) for part in parts for table in part.tables())
-        if keeps_order:
-            yield from tables
-        else:
-            yield from map(without_order, sorted_tables((with_order(t, sort_column or 0) for t in tables), memory))
+        yield from tables if keeps_order else map(without_order, sorted_by_column(tables, sort_column, memory))

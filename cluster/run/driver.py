@@ -27,6 +27,7 @@ from facereduce.cluster.output.result import Result
 from facereduce.cluster.output.status import reporting
 from facereduce.cluster.run.finishing import finish
 from facereduce.cluster.run.map_side import MapSide
+from facereduce.cluster.run.merge_side import merge
 from facereduce.cluster.run.phases import Phases, digest_of
 from facereduce.cluster.run.reduce_side import ReduceSide, partition_count
 from facereduce.cluster.runtime.progress import summary
@@ -240,7 +241,7 @@ def _complete(phases: Phases, files: list[InputFile], lost_input: InputLost | No
                 phases.prepare()
             shuffled = map_side.maps if phases.partitions else []
             with_parts = later.with_one_schema(later.reduce(shuffled) if phases.partitions else map_side.maps)
-            merges = later.merge(ledger.stored(with_parts, "part"))
+            merges = merge(phases, ledger.stored(with_parts, "part"))
         except LostFile as lost:
             ledger.drop_file(lost.args[0])
             continue

@@ -23,6 +23,8 @@ from facereduce.cluster.output.guards import are_too_many
 from facereduce.cluster.run.labels import Listing, label, labelled_contents, skipped_in
 from facereduce.cluster.run.phases import Phases, digest_of
 from facereduce.cluster.run.scans import Scans, needed_by
+from facereduce.cluster.shuffle.file import SHUFFLE_VERSION
+from facereduce.cluster.shuffle.runs import sorts_in_maps
 from facereduce.cluster.tasks.attempt import Task
 from facereduce.cluster.tasks.labelled import LabelledMapTask, ScannedMapTask
 from facereduce.cluster.tasks.listing import WITH_DIGESTS, ListTask
@@ -43,7 +45,8 @@ class MapSide:
 
     @property
     def _variant(self) -> str:
-        return digest_of(self._job.revision, self._phases.partitions)
+        shuffle = (SHUFFLE_VERSION, sorts_in_maps(self._job)) if self._phases.partitions else ()
+        return digest_of(self._job.revision, self._phases.partitions, *shuffle)
 
     def complete(self) -> None:
         if self._job.input_format.has_ids:

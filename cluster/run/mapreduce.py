@@ -16,7 +16,7 @@ from facereduce.cluster.formats.writers import Parquet
 from facereduce.cluster.job.job import Job
 from facereduce.cluster.output.result import StoredFile
 from facereduce.cluster.run.driver import run
-from facereduce.cluster.shuffle.grouping import dumps
+from facereduce.cluster.shuffle.pairs import dumps
 from facereduce.cluster.storage.location import Location
 
 Item = TypeVar("Item")

@@ -67,6 +67,15 @@ class Phases:
         ledger.flush(force=True)
         return [commits[id(task)] for task in tasks]
 
+    def complete(self, tasks: Sequence[Task], upstream: Sequence[StoredFile] = ()) -> list[Commit]:
+        """Has the reducers' actors perform those that have no commit, and gives the commits of all."""
+        if left := [task for task in tasks if not self.committed(task)]:
+            self.perform(self.workers.reducers(self.job), left, upstream)
+        return self.newest(tasks)
+
+    def newest(self, done: Sequence[Task | Commit]) -> list[Commit]:
+        return list(filter(None, map(self.committed, done)))
+
     def committed(self, task: Task | Commit) -> Commit | None:
         return self.ledger.find(task.phase, task.made_from, task.variant)
 
@@ -80,6 +89,10 @@ class Phases:
             raise FacereduceError(
                 f"{self.errors:,} records failed, which passes --max-errors {most}.\n{example}".strip()
             )
+
+
+def names_of(files: Iterable[StoredFile]) -> str:
+    return digest_of(*(file.name for file in files))
 
 
 def digest_of(*values: object) -> str:

@@ -1,6 +1,6 @@
-"""The phases after the map, each doing only what has no commit: reduce, give all parts one schema, and merge."""
+"""The phases after the map, each doing only what has no commit: reduce, and give all parts one schema."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -10,11 +10,11 @@ from facereduce.cluster.formats.schemas import InexactNumbers, common_schema, fo
 from facereduce.cluster.job.job import Job, is_keyed
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.result import StoredFile
-from facereduce.cluster.run.phases import Phases, digest_of
+from facereduce.cluster.run.phases import Phases, digest_of, names_of
 from facereduce.cluster.shuffle.bundles import plan_bundles
 from facereduce.cluster.shuffle.grouping import MOST_PARTITIONS
-from facereduce.cluster.tasks.attempt import Task
-from facereduce.cluster.tasks.reducing import BundleTask, MergeTask, ReduceTask, WidenTask
+from facereduce.cluster.shuffle.runs import SortedRun, plan_merges
+from facereduce.cluster.tasks.reducing import BundleTask, MergeRunsTask, ReduceTask, WidenTask
 
 PARTITION_BYTES = 128 << 20  # of input
 
@@ -41,14 +41,17 @@ class ReduceSide:
                 "a job with batch reduce hooks must give all its map output one schema, but its splits differ in their "
                 "types. Equal keys of different types would not meet."
             )
-        shuffled = self._ledger.stored(maps, "shuffle")
-        made_from = _names(shuffled)
-        tasks = [ReduceTask(number, f"{made_from}:{number}") for number in range(self._phases.partitions)]
+        shuffled, written = self._ledger.stored(maps, "shuffle"), sum(commit.shuffled for commit in maps)
+        made_from, partitions = names_of(shuffled), self._phases.partitions
+        tasks = [ReduceTask(number, f"{made_from}:{number}", written // partitions) for number in range(partitions)]
         if not all(map(self._phases.committed, tasks)):
             self._phases.prepare()
-            shuffled = self._bundled(shuffled)
-        reduces = self._complete(tasks, shuffled)
-        written, read = (sum(commit.shuffled for commit in commits) for commits in (maps, reduces))
+            if runs := self._few_runs(maps):
+                tasks, shuffled = [replace(task, runs=runs) for task in tasks], []
+            else:
+                shuffled = self._bundled(shuffled)
+        reduces = self._phases.complete(tasks, shuffled)
+        read = sum(commit.shuffled for commit in reduces)
         if written != read:
             raise FacereduceError(f"the maps wrote {written:,} rows for the reducers, who read {read:,}.")
         return reduces
@@ -64,16 +67,23 @@ class ReduceSide:
             return self._widened(commits, for_other_tools(common, numbers_fit_floats=True))
         except InexactNumbers:
             self._ledger.flush(force=True)
-            return self._widened(self._newest(commits), for_other_tools(common, numbers_fit_floats=False))
+            return self._widened(self._phases.newest(commits), for_other_tools(common, numbers_fit_floats=False))
 
-    def merge(self, parts: list[StoredFile]) -> list[Commit]:
-        return self._complete([MergeTask(_names(parts))], parts) if self._workspace.merges else []
+    def _few_runs(self, commits: list[Commit]) -> list[SortedRun]:
+        """Those that the commits hold, after as many rounds of merging as a reducer needs."""
+        files = zip(self._ledger.stored(commits, "shuffle"), commits, strict=True)
+        runs = [SortedRun(*file, spill) for file, commit in files for spill in range(commit.runs)]
+        tasks = [
+            MergeRunsTask(number, digest_of(*((run.location.name, run.spill) for run in group)), group)
+            for number, group in enumerate(plan_merges(runs))
+        ]
+        return self._few_runs(self._phases.complete(tasks)) if tasks else runs
 
     def _bundled(self, shuffled: list[StoredFile]) -> list[StoredFile]:
         if not self._workspace.folder.root or not (bundles := plan_bundles(shuffled)):
             return shuffled
-        tasks = [BundleTask(number, _names(files), files) for number, files in enumerate(bundles)]
-        return self._ledger.stored(self._complete(tasks), "shuffle")
+        tasks = [BundleTask(number, names_of(files), files) for number, files in enumerate(bundles)]
+        return self._ledger.stored(self._phases.complete(tasks), "shuffle")
 
     def _schemas_of(self, commits: list[Commit]) -> dict[str, pa.Schema]:
         """By digest. One part of each kind is opened."""
@@ -85,17 +95,5 @@ class ReduceSide:
         kinds = {digest for digest, each in self._schemas_of(commits).items() if not same_columns(each, schema)}
         narrow = [commit for commit in commits if commit.file("part") and commit.columns in kinds]
         parts = self._ledger.stored(narrow, "part")
-        self._complete([WidenTask(commit, part, schema) for commit, part in zip(narrow, parts, strict=True)])
-        return self._newest(commits)
-
-    def _complete(self, tasks: Sequence[Task], upstream: Sequence[StoredFile] = ()) -> list[Commit]:
-        if left := [task for task in tasks if not self._phases.committed(task)]:
-            self._phases.perform(self._phases.workers.reducers(self._phases.job), left, upstream)
-        return self._newest(tasks)
-
-    def _newest(self, done: Sequence[Task | Commit]) -> list[Commit]:
-        return list(filter(None, map(self._phases.committed, done)))
-
-
-def _names(files: list[StoredFile]) -> str:
-    return digest_of(*(file.name for file in files))
+        self._phases.complete([WidenTask(commit, part, schema) for commit, part in zip(narrow, parts, strict=True)])
+        return self._phases.newest(commits)

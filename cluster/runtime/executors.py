@@ -178,10 +178,10 @@ class ActorPool:
         self.needs = needs
         self.idle: list[Any] = []
 
-    def start_one(self) -> Any:
+    def start_one(self, claims_cpus: bool = True) -> Any:
         from facereduce.cluster.runtime.worker import Worker
 
-        options: dict[str, Any] = {"num_cpus": self.needs["CPU"], "num_gpus": self.needs.get("GPU", 0)}
+        options: dict[str, Any] = {"num_cpus": self.needs["CPU"] * claims_cpus, "num_gpus": self.needs.get("GPU", 0)}
         if "GPU" in self.needs:
             options["runtime_env"] = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
         return Worker.options(**options).remote()  # type: ignore[attr-defined]

@@ -90,6 +90,10 @@ class Scheduler:
         oldest = list(self._running.values())[: self._slots]
         return [(attempt.task, time.monotonic() - attempt.began) for attempt in oldest]
 
+    @property
+    def has_spare_slot(self) -> bool:
+        return not self._queue and len(self._running) < self._slots
+
     def weight_partly_done(self) -> float:
         """By the heartbeats of a few long attempts. Of many, enough end for progress to show without them."""
         running, now = list(self._running.values()), time.monotonic()
@@ -253,7 +257,7 @@ class Scheduler:
 
     def _is_straggler(self, attempt: Running, now: float) -> bool:
         """A second attempt is worth a slot that would otherwise be idle."""
-        is_busy = self._queue or len(self._running) + 1 > min(self._slots, self._limit())
+        is_busy = not self.has_spare_slot or len(self._running) >= self._limit()
         if is_busy or self._must_run_alone(attempt.task):
             return False
         if not self._weight_done or id(attempt.task) in self._has_second_attempt:

@@ -104,6 +104,11 @@ class WorkerPool:
         """They start only after the map, with a whole CPU each, so that a single core cannot deadlock."""
         return InProcess(job) if self.options.local else RayActors(job, self._actors_with({"CPU": 1}))
 
+    def _start_first_reducer(self) -> None:
+        """On a core that the last maps leave idle. It claims no CPU, so it cannot block a map that is tried again."""
+        if self.is_one_machine and not (pool := self._actors_with({"CPU": 1})).idle:
+            pool.idle.append(pool.start_one(claims_cpus=False))
+
     def _actors_with(self, needs: dict[str, float]) -> ActorPool:
         """Those that embedded a gallery go on to the photos, with their models loaded."""
         if needs != self._actors.needs:
@@ -125,6 +130,7 @@ class WorkerPool:
         self._phases.append(progress := Progress(label, tasks, self.options.quiet, names_tasks))
         scheduler = Scheduler(executor, context, tasks, self._most(context.job), progress.say)
         self._scheduler, outcomes = scheduler if names_tasks else None, scheduler.outcomes()
+        precedes_reducers = context.partitions and label == "map" and isinstance(executor, RayTasks)
         try:
             with progress, closing(outcomes):
                 for finished in outcomes:
@@ -137,6 +143,8 @@ class WorkerPool:
                     else:
                         progress.tick(scheduler.weight_partly_done)
                         on_tick()
+                        if precedes_reducers and scheduler.has_spare_slot:
+                            self._start_first_reducer()
             return
         except JobRaised as carrier:
             own_exception = carrier.__cause__ or carrier

@@ -36,7 +36,7 @@ def write_bundle(files: Iterable[tuple[Location, int]], writer: ShuffleWriter) -
         segments = []  # partition, and offset and size in `held`
         for location, size in files:
             with open_shuffle_file(location, size) as reader:
-                for partition, *segment in reader.index.tolist():
+                for partition, _, *segment in reader.index.tolist():
                     segments.append((partition, held.tell(), held.write(reader.read(*segment))))
         for partition, places in groupby(sorted(segments), lambda segment: segment[0]):
             joined = bytearray()

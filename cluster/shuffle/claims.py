@@ -25,7 +25,8 @@ def claims_section(partition: int, partitions: int) -> int:
 def write_claims(writer: ShuffleWriter, keys: list[Any], chosen: np.ndarray, partitions: int) -> None:
     claims = pa.table({"key": pa.array(map(order_key, keys), pa.binary()), "partition": chosen.astype(np.int32)})
     claims = claims.group_by(claims.column_names, use_threads=False).aggregate([])
-    writer.spill(claims, hash_partitions(claims["key"].combine_chunks(), partitions), claims_section(0, partitions))
+    hashed = hash_partitions(claims["key"].combine_chunks(), partitions)
+    writer.add_to_spill(claims, hashed, claims_section(0, partitions))
 
 
 def check_claims(claims: Iterable[pa.Table], memory: int) -> None:

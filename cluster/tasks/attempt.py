@@ -19,10 +19,12 @@ from facereduce.cluster.formats.schemas import common_schema, conformed, same_co
 from facereduce.cluster.formats.tally import Rejection, Tally
 from facereduce.cluster.formats.writers import Parquet
 from facereduce.cluster.job.failures import fatal_hook
-from facereduce.cluster.job.job import Job
+from facereduce.cluster.job.job import Job, defines
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.layout import ROWS, Workspace
 from facereduce.cluster.output.result import StoredFile
+from facereduce.cluster.shuffle.by_columns import ByColumns
+from facereduce.cluster.shuffle.by_objects import ByObjects
 from facereduce.cluster.tasks.bad_records import AttemptFailure
 from facereduce.cluster.tasks.heartbeat import Heartbeat
 from facereduce.cluster.tasks.staged_files import StagedFiles
@@ -116,15 +118,19 @@ class Attempt:
                 with fatal_hook(hook, self.context.options):
                     raise
 
+    def grouping(self) -> ByColumns | ByObjects:
+        kind = ByColumns if defines(self.job, "reduce_batch", "combine_batch") else ByObjects
+        return kind(self.job, self.context.options, self.context.partitions)
+
     @property
     def workspace(self) -> Workspace:
         assert self.context.workspace
         return self.context.workspace
 
     @contextmanager
-    def create(self, role: str, suffix: str) -> Iterator[BinaryIO]:
+    def create(self, role: str, suffix: str, durable: bool = True) -> Iterator[BinaryIO]:
         name = f"{role}-{self.name}{suffix}"
-        with self.workspace.staged(name).create(self.job.output_settings.private) as stream:
+        with self.workspace.staged(name).create(self.job.output_settings.private, durable) as stream:
             yield stream
             self.commit.files[name] = stream.tell()
 
@@ -137,30 +143,33 @@ class Attempt:
         if (first := next(rest, None)) is None:
             return
         waiting: list[Iterable[pa.Table]] = [[first]]
+        rows = 0
         schema, write = first.schema, self.job.output_settings.part_format if role == "part" else Parquet()
         is_internal = role != "part" or (self.workspace.enclosing and write.suffix == ".parquet")
 
         def fitting(tables: Iterable[pa.Table], written: pa.Schema) -> Iterator[pa.Table]:
-            nonlocal schema
+            nonlocal schema, rows
             for table in tables:
                 schema = common_schema([written, table.schema])
                 if not same_columns(schema, written):
                     waiting.append([table])
                     return
-                self.tally.counters["records_out"] += len(table)
+                rows += len(table)
                 yield conformed(table, written)
 
         while waiting:
             tables, schema = chain(*waiting, rest), schema.with_metadata({ABOUT: self.context.about})
             waiting.clear()
+            rows = 0
             with self.create(role, ROWS if is_internal else write.suffix) as stream:
                 write(stream, schema, fitting(tables, schema))
             if waiting:
                 name, size = self.commit.files.popitem()
                 self.workspace.staged(name).move(narrow := self.workspace.staged(f"{os.urandom(4).hex()}-{name}"))
                 waiting.insert(0, StoredFile(narrow, size).tables())
-                self.tally.counters["records_out"] = 0
         self.commit.columns = schema_digest(schema)
+        if role != "shuffle":  # whose rows have been counted in a part
+            self.tally.counters["records_out"] += rows
 
     def take_rejections(self) -> list[Rejection]:
         taken, self.tally.rejections = self.tally.rejections, []

@@ -10,13 +10,14 @@ import pyarrow as pa
 from facereduce.cluster.core.errors import BadRecord, FacereduceError, JobRaised, is_machines_fault
 from facereduce.cluster.formats.format import Piece
 from facereduce.cluster.formats.tally import Rejection, check_accounts
-from facereduce.cluster.formats.values import Pair, column_values, has_sources, pairs_of, to_text
+from facereduce.cluster.formats.values import column_values, has_sources, pairs_of, to_text
 from facereduce.cluster.inputs.limit import batches_of, readable
 from facereduce.cluster.job.extended_job import ExtendedJob, ScanJob, SplitJob
 from facereduce.cluster.job.failures import NOT_THE_RECORDS_FAULT, fatal_hook, user_traceback
 from facereduce.cluster.job.job import defines, is_keyed
 from facereduce.cluster.shuffle.file import ShuffleWriter
-from facereduce.cluster.shuffle.grouping import Chunk, as_table, grouping_for, in_chunks
+from facereduce.cluster.shuffle.pairs import Chunk, Pairs, as_table, in_chunks
+from facereduce.cluster.shuffle.runs import sorts_in_maps
 from facereduce.cluster.storage.location import is_disk_full
 from facereduce.cluster.tasks.attempt import Attempt, Task
 from facereduce.cluster.tasks.bad_records import AttemptFailure, Suspects
@@ -47,10 +48,12 @@ class MapTask(Task):
             chunks = Mapper(attempt, self.suspects, "map_batch").chunks(self.batches(attempt, self.split.pieces))
         if is_keyed(job):
             with attempt.create("shuffle", ".arrows") as stream:
-                grouping, writer = grouping_for(job)(job, context.options, context.partitions), ShuffleWriter(stream)
+                grouping = attempt.grouping()
+                writer = ShuffleWriter(stream, context.options.sort_memory, sorts_in_maps(job))
                 grouping.shuffle(chunks, writer)
                 writer.finish()
             attempt.commit.columns, attempt.commit.shuffled = grouping.columns, writer.rows
+            attempt.commit.runs = writer.spills if sorts_in_maps(job) else 0
         else:
             attempt.write_rows(map(as_table, chunks))
         attempt.take_rejections()
@@ -136,7 +139,7 @@ class Mapper:
         if isinstance(output, pa.Table):
             yield output
         else:
-            yield from in_chunks([(key, value)] for key, value in output or ())
+            yield from in_chunks(output or ())
 
     def _map_portion(self, batch: pa.Table, records: range) -> Iterator[Chunk]:
         if failure := self._suspects.blamed.get(records.start):
@@ -146,7 +149,7 @@ class Mapper:
         if defines(self._job, self._hook):
             chunks: Iterator[Chunk] = self._by_batch(batch, records)
         else:
-            chunks = in_chunks(self._by_record(batch, records.start))
+            chunks = self._by_record(batch, records.start)
         while True:
             if self._suspects.are_announced:
                 self._heartbeat.announce(records)
@@ -157,20 +160,23 @@ class Mapper:
                 return
             yield chunk
 
-    def _by_record(self, batch: pa.Table, first: int) -> Iterator[list[Pair]]:
+    def _by_record(self, batch: pa.Table, first: int) -> Iterator[Pairs]:
         heartbeat, rejected, job_map, done = self._heartbeat, self._tally.rejected_by_job, self._job.map, 0
-        files = self._attempt.staged_files.files
+        files, pairs = self._attempt.staged_files.files, Pairs()
+        keys, values = pairs.keys, pairs.values
         for place, (key, value) in enumerate(pairs_of(batch), first):
-            earlier_files = len(files)
+            earlier_files, earlier_pairs = len(files), len(keys)
             if rejected:
                 self._attempt.log_rejected_keys()
             heartbeat.mapping = place
             try:  # all of a record's output, or none
-                pairs = [(new_key, new_value) for new_key, new_value in job_map(key, value) or ()]
+                for new_key, new_value in job_map(key, value) or ():
+                    keys.append(new_key)
+                    values.append(new_value)
             except (Exception, SystemExit) as error:
                 heartbeat.mapping = None
                 rejected.clear()
-                del files[earlier_files:]
+                del files[earlier_files:], keys[earlier_pairs:], values[earlier_pairs:]
                 self._has_succeeded |= done > 0
                 self._blame(error, key, value, _source(batch, place - first))
                 continue
@@ -180,8 +186,13 @@ class Mapper:
                 rejected.clear()
             else:
                 done += 1
-            yield pairs
+            if len(keys) > pairs.weigh_past and pairs.is_full():
+                yield pairs
+                pairs = Pairs()
+                keys, values = pairs.keys, pairs.values
         self._tally.counters["records_done"] += done
+        if keys:
+            yield pairs
 
     def _by_batch(self, batch: pa.Table, portion: range) -> Iterator[Chunk]:
         """A batch that fails is halved until the records at fault stand alone."""

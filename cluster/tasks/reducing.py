@@ -1,28 +1,24 @@
-"""The tasks that follow the map. They pull committed files and keep nothing between calls."""
+"""The tasks from the map to the parts. They pull committed files and keep nothing between calls."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
 import pyarrow as pa
 
 from facereduce.cluster.core.errors import TransientError
-from facereduce.cluster.core.version import ABOUT
-from facereduce.cluster.formats import writers
 from facereduce.cluster.formats.schemas import conformed
 from facereduce.cluster.job.extended_job import SplitJob
 from facereduce.cluster.job.job import defines
 from facereduce.cluster.output.commit import Commit
-from facereduce.cluster.output.merged_file import refuse_too_large, stage_merged
-from facereduce.cluster.output.result import StoredFile, merged_parts
+from facereduce.cluster.output.result import StoredFile
 from facereduce.cluster.shuffle.bundles import write_bundle
+from facereduce.cluster.shuffle.by_columns import ByColumns
 from facereduce.cluster.shuffle.claims import check_claims, claims_section
-from facereduce.cluster.shuffle.file import ShuffleWriter, read_partition
-from facereduce.cluster.shuffle.grouping import ByColumns, grouping_for
-from facereduce.cluster.shuffle.sorting import without_order
+from facereduce.cluster.shuffle.file import ShuffleWriter, read_section
+from facereduce.cluster.shuffle.runs import SortedRun
+from facereduce.cluster.shuffle.sorting import merged, without_order
 from facereduce.cluster.tasks.attempt import Attempt, Task
-
-READING_SHARE = 0.5  # roughly, of a reducer's time, before its first key
 
 
 @dataclass
@@ -36,48 +32,91 @@ class BundleTask(Task):
 
     def run(self, attempt: Attempt) -> None:
         with attempt.create("shuffle", ".arrows") as stream:
-            write_bundle(self.files, ShuffleWriter(stream))
+            write_bundle(self.files, ShuffleWriter(stream, attempt.context.options.sort_memory))
 
     def __str__(self) -> str:
         return f"bundling the output of {len(self.files)} maps"
 
 
 @dataclass
+class MergeRunsTask(Task):
+    number: int
+    made_from: str
+    runs: Sequence[SortedRun]
+    weight: int = 1
+    phase = "sort"
+    needs_setup = False
+
+    def run(self, attempt: Attempt) -> None:
+        memory, partitions = attempt.context.options.sort_memory, attempt.context.partitions
+        with attempt.create("shuffle", ".arrows") as stream:
+            writer = ShuffleWriter(stream, memory, sorts=True)
+            for section in range(claims_section(partitions, partitions) if _has_claims(attempt) else partitions):
+                writer.write_tables(section, merged([run.tables(section) for run in self.runs], memory))
+            writer.finish()
+        attempt.commit.runs = 1
+
+    def __str__(self) -> str:
+        return f"merging {len(self.runs)} sorted runs"
+
+
+@dataclass
 class ReduceTask(Task):
     number: int
     made_from: str
+    usual_rows: int  # of a partition
+    runs: Sequence[SortedRun] = ()  # with none, it sorts what the upstream files hold for it
     weight: int = 1
     phase = "reduce"
 
     def run(self, attempt: Attempt) -> None:
-        context, job = attempt.context, attempt.job
+        context, job, commit = attempt.context, attempt.job, attempt.commit
+        grouping, memory = attempt.grouping(), context.options.sort_memory
 
-        def tables(section: int) -> Iterator[pa.Table]:
+        def sources(section: int) -> Iterator[Iterator[pa.Table]]:
+            of_files = (read_section(*file, section) for file in context.upstream)
+            return (run.tables(section) for run in self.runs) if self.runs else of_files
+
+        def coming_in(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
             try:
-                for place, file in enumerate(context.upstream):
-                    attempt.heartbeat.share = READING_SHARE * place / len(context.upstream)
-                    for table in read_partition(*file, section):
-                        attempt.commit.shuffled += len(table)
-                        yield table
-                attempt.heartbeat.share = READING_SHARE
+                for table in tables:
+                    commit.shuffled += len(table)
+                    self._show_progress(attempt)
+                    yield table
             except OSError as error:  # it may surface inside the user's `reduce`, whose fault it is not
                 raise TransientError(str(error)) from error
 
-        def advance(rows: int) -> None:
-            attempt.heartbeat.share += (1 - READING_SHARE) * rows / attempt.commit.shuffled
+        def until_done(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+            for table in tables:
+                yield table
+                self._rows_done += len(table)
+                self._show_progress(attempt)
 
-        if defines(context.job, "partition"):
-            check_claims(tables(claims_section(self.number, context.partitions)), context.options.sort_memory)
-        grouping = grouping_for(job)(job, context.options, context.partitions)
-        grouping.advance = advance
+        self._rows_done = 0
+        if _has_claims(attempt):
+            claims = chain.from_iterable(sources(claims_section(self.number, context.partitions)))
+            check_claims(claims, memory)
+        incoming = map(coming_in, sources(self.number))
+        rows = until_done(merged(list(incoming), memory) if self.runs else grouping.sort(chain.from_iterable(incoming)))
         if isinstance(job, SplitJob) and defines(job, "reduce_partition") and isinstance(grouping, ByColumns):
-            rows = map(without_order, grouping.in_order(tables(self.number)))
-            attempt.write_rows(attempt.output_of("reduce_partition", job.reduce_partition(self.number, rows)))
+            reduced = job.reduce_partition(self.number, map(without_order, rows))
+            attempt.write_rows(attempt.output_of("reduce_partition", reduced))
         else:
-            attempt.write_rows(grouping.reduce(tables(self.number)))
+            attempt.write_rows(grouping.reduce(rows))
+        for _ in rows if self.runs else ():  # a reducer may stop early, and the driver counts the rows that were read
+            pass
+
+    def _show_progress(self, attempt: Attempt) -> None:
+        """Reading counts for half, and reducing for the other."""
+        read = attempt.commit.shuffled
+        attempt.heartbeat.share = (read + self._rows_done) / (2 * max(1, read, self.usual_rows))
 
     def __str__(self) -> str:
         return f"reducing partition {self.number}"
+
+
+def _has_claims(attempt: Attempt) -> bool:
+    return defines(attempt.job, "partition")
 
 
 class WidenTask(Task):
@@ -98,27 +137,3 @@ class WidenTask(Task):
 
     def __str__(self) -> str:
         return f"widening the types of {self._part.name}"
-
-
-@dataclass
-class MergeTask(Task):
-    made_from: str
-    number: int = 0
-    weight: int = 1
-    phase = "merge"
-    needs_setup = False  # which might load a model, or need a GPU
-
-    def run(self, attempt: Attempt) -> None:
-        output, parts, settings = attempt.workspace.output, attempt.context.upstream, attempt.job.output_settings
-        refuse_too_large(output, sum(part.size for part in parts))
-        ordered = merged_parts(parts, settings.sort_column, attempt.context.options.sort_memory, settings.keeps_order)
-        tables = ordered if parts else [settings.schema.empty_table()]
-        first = next(exported := (attempt.job.export_batch(rows, output.suffix) for rows in tables))
-        schema = first.schema.with_metadata({ABOUT: attempt.context.about})
-        is_as_parts = settings.part_format.suffix == output.suffix
-        write = settings.part_format if is_as_parts else writers.BY_SUFFIX[output.suffix]
-        rows = filter(len, chain([first], exported))
-        attempt.commit.written = [stage_merged(attempt.workspace, attempt.name, write, schema, rows, settings.private)]
-
-    def __str__(self) -> str:
-        return "merging the parts"

@@ -10,7 +10,7 @@ from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.formats.format import WITH_IDS, batched
 from facereduce.cluster.output.commit import Commit
 from facereduce.cluster.output.result import StoredFile
-from facereduce.cluster.shuffle.grouping import as_table
+from facereduce.cluster.shuffle.pairs import as_table
 from facereduce.cluster.tasks.attempt import Attempt
 from facereduce.cluster.tasks.listing import Lister, read_listing
 from facereduce.cluster.tasks.mapping import Mapper, MapTask

@@ -17,7 +17,8 @@ from facereduce import FacereduceError
 from facereduce.toolkit import TaskFailed
 
 PIPE_BYTES = 1 << 20
-OUTPUT_BYTES = 4 << 20  # handed on at a time
+# Output is handed on in such amounts. A reducer's is little enough to be stored before its pipes run dry or fill.
+OUTPUT_BYTES = {"mapper": 4 << 20, "combiner": 4 << 20, "reducer": 512 << 10}
 ERROR_BYTES = 2000  # kept of the end of standard error
 POLL_SECONDS = 0.1
 FEW_BYTES, PAUSE_SECONDS = 16 << 10, 0.001
@@ -67,7 +68,7 @@ class Command:
         """Raises at the end if the command failed. All the input is consumed, even if the command wants no more."""
         errors, rest = _StandardError(self.increment), iter(chunks)
         with self._started() as process:
-            has_hung = yield from _exchange(process, rest, errors, self.patience)
+            has_hung = yield from _exchange(process, rest, errors, self)
             status = process.poll()
         # In `sort | head`, sort is ended by SIGPIPE, and nothing is amiss.
         ends_in_pipeline = "|" in self.text and "&&" not in self.text.rpartition("|")[2]
@@ -128,7 +129,7 @@ class _StandardError:
 
 
 def _exchange(
-    process: "subprocess.Popen[bytes]", chunks: Iterator[memoryview], errors: _StandardError, patience: float
+    process: "subprocess.Popen[bytes]", chunks: Iterator[memoryview], errors: _StandardError, command: Command
 ) -> Generator[bytes, None, bool]:
     """Gives the output, and returns whether the command hung."""
     stdin, stdout, stderr = (cast(IO[bytes], pipe) for pipe in (process.stdin, process.stdout, process.stderr))
@@ -158,7 +159,7 @@ def _exchange(
                 moved += len(data)
                 if not data:
                     close(stdout)
-                elif len(output) >= OUTPUT_BYTES:
+                elif len(output) >= OUTPUT_BYTES[command.role]:
                     yield bytes(output)
                     output.clear()
             if stderr in ready:
@@ -171,7 +172,7 @@ def _exchange(
             was_running, is_running = is_running, process.poll() is None
             if (ready and is_running) or stdout in ready or was_running != is_running:
                 silent_since = time.monotonic()
-            elif time.monotonic() - silent_since > (patience if is_running else LINGER_SECONDS):
+            elif time.monotonic() - silent_since > (command.patience if is_running else LINGER_SECONDS):
                 break
     yield bytes(output)
     return is_running

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facereduce.toolkit import table_of_columns
+from facereduce.toolkit import contents_of, edges_of, table_of_columns
 
 FEED_BYTES = 1 << 20
 
@@ -30,10 +30,10 @@ class Fields:
 
     def for_reducer(self, lines: pa.Array) -> pa.Array:
         """As key, tab, value. A line with too few separators is all key, and its value is empty."""
+        if self._all_have_values(lines):
+            return self.with_tabs(lines)
         has_value = pc.greater_equal(pc.count_substring(lines, self.separator), self.in_key)
         lines = self.with_tabs(lines)
-        if pc.all(has_value).as_py():
-            return lines
         return pc.if_else(has_value, lines, pc.binary_join_element_wise(lines, b"", b"\t"))
 
     def partition_keys(self, lines: pa.Array) -> pa.Array:
@@ -41,6 +41,15 @@ class Fields:
         mark, further = self._in_a_pattern, (self.in_partition or self.in_key) - 1
         field = f"[^{mark}\t]*"
         return pc.extract_regex(lines, f"^(?P<key>{field}(?:{mark}{field}){{0,{further}}})").field(0)
+
+    def _all_have_values(self, lines: pa.Array) -> bool:
+        """A quick proof for the usual case, in which every line has as many separators."""
+        separators = np.flatnonzero(np.frombuffer(contents_of(lines), np.uint8) == ord(self.separator))
+        each, spare = divmod(len(separators), len(lines))
+        if spare or each < self.in_key:
+            return False
+        edges = edges_of(lines)
+        return bool((separators[::each] >= edges[:-1]).all() and (separators[each - 1 :: each] < edges[1:]).all())
 
     @property
     def _in_a_pattern(self) -> str:
@@ -53,14 +62,14 @@ def as_bytes(lines: pa.Array, repeats: np.ndarray | None = None) -> Iterator[mem
         return
     lines = pc.binary_join_element_wise(lines, b"", b"\n")
     if repeats is None or repeats.max() == 1:
-        yield _contents(lines)
+        yield contents_of(lines)
         return
     ends = np.cumsum(pc.binary_length(lines).to_numpy() * repeats)
     start = 0
     while start < len(lines):
         stop = int(np.searchsorted(ends, (ends[start - 1] if start else 0) + FEED_BYTES, "right"))
         if stop > start:
-            yield _contents(pc.binary_repeat(lines[start:stop], repeats[start:stop]))
+            yield contents_of(pc.binary_repeat(lines[start:stop], repeats[start:stop]))
         else:
             yield from _repeated(lines[start].as_py(), int(repeats[start]))
         start = max(stop, start + 1)
@@ -69,12 +78,6 @@ def as_bytes(lines: pa.Array, repeats: np.ndarray | None = None) -> Iterator[mem
 def _repeated(line: bytes, times: int) -> Iterator[memoryview]:
     at_once = FEED_BYTES // len(line) + 1
     return (memoryview(line * min(at_once, times - done)) for done in range(0, times, at_once))
-
-
-def _contents(strings: pa.Array) -> memoryview:
-    """Of an array that is no slice of another."""
-    _, offsets, data = strings.buffers()
-    return memoryview(data)[: np.frombuffer(offsets, np.int32)[len(strings)]]
 
 
 def as_rows(lines: pa.Array) -> pa.Table:

@@ -28,13 +28,16 @@ from facereduce.toolkit import (
     files_used_in_place,
     gather_side_files,
     lines_in,
+    made_ahead,
     rows_of,
+    sorted_by_key,
     unprintable,
     working_folder,
 )
 
 PATIENCE_SECONDS = 600  # as Hadoop's mapreduce.task.timeout
 SAMPLE_ROWS = 10_000
+CHUNKS_AHEAD = 16  # as many as one step of a merge gives
 Tables = Generator[pa.Table, None, None]
 
 
@@ -177,7 +180,7 @@ class Stream(StreamMap):
         counted = _with_repeats_counted(batch)
         if "combiner" not in self.commands or not len(counted):
             return counted
-        with self._running("combiner", _feed([counted.sort_by("line")]), {}) as printed:
+        with self._running("combiner", _feed([sorted_by_key(counted)]), {}) as printed:
             combined = [_once_each(Fields().for_reducer(lines)) for lines in printed]
         return pa.concat_tables([counted.slice(0, 0), *combined])
 
@@ -187,7 +190,8 @@ class Stream(StreamMap):
             return
         if (first := next(rows, None)) is None:
             return  # Hadoop discards what a reducer prints that gets no input
-        with self._running("reducer", _feed(chain([first], rows)), {}) as printed:
+        feed = made_ahead(_feed(chain([first], rows)), CHUNKS_AHEAD)  # so that the reducer never waits for a merge
+        with closing(feed), self._running("reducer", feed, {}) as printed:
             yield from map(as_rows, printed)
 
 

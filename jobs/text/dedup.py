@@ -26,6 +26,7 @@ from facereduce.toolkit import (
     WholeLines,
     comparable_name,
     find_column,
+    first_of_each_key,
     key_starts,
     list_inputs,
     rows_of,
@@ -88,9 +89,7 @@ def _place_of(key: Column, columns: list[str], source: str) -> int:
 
 class _FirstOfEachKey(ExtendedJob):
     def combine_batch(self, batch: pa.Table) -> pa.Table:
-        if batch.num_columns == 1:
-            return batch.group_by(batch.column_names, use_threads=False).aggregate([])
-        return batch.take(pc.index_in(pc.unique(batch[0]), batch[0].combine_chunks()))
+        return first_of_each_key(batch)
 
     def reduce_batch(self, batch: pa.Table) -> pa.Table:
         return batch.take(key_starts(batch))

@@ -6,7 +6,10 @@ import pyarrow.compute as pc
 
 from facereduce import Job, Records
 from facereduce.jobs.text.batches import text_of
-from facereduce.toolkit import Output, key_starts
+from facereduce.jobs.text.counting import count_words
+from facereduce.toolkit import Output, contents_of, key_starts
+
+_IS_SPACE = np.isin(np.arange(256), list(b" \t\r\n\f"))
 
 
 class WordCount(Job):
@@ -16,15 +19,12 @@ class WordCount(Job):
         self.input_format = Records(encoding)
 
     def map_batch(self, batch: pa.Table) -> pa.Table:
-        lines = text_of(batch)
-        has_vertical_tab = b"\v" in (lines.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-        if has_vertical_tab:  # Arrow would split at it, and Java does not
-            words = pc.split_pattern_regex(lines, "[ \t\r\n\f]+")
-        else:
-            words = pc.ascii_split_whitespace(lines)
-        counted = pc.value_counts(words.flatten())
-        table = pa.table({"word": counted.field("values"), "count": counted.field("counts")})
-        return table.filter(pc.not_equal(table["word"], ""))
+        lines = pc.binary_join_element_wise(text_of(batch).drop_null(), "", "\n")
+        text = bytes(contents_of(lines))
+        codes = np.frombuffer(text, np.uint8)
+        ends = np.flatnonzero(codes <= ord(" "))
+        ends = ends[_IS_SPACE[codes[ends]]]
+        return count_words(text, np.append(0, ends + 1)[:-1], ends)
 
     def combine_batch(self, batch: pa.Table) -> pa.Table:
         return batch.group_by("word", use_threads=False).aggregate([("count", "sum")])

@@ -1,5 +1,6 @@
 """What the built-in jobs use of the engine, besides the names in `facereduce`. See docs/toolkit.md."""
 
+from facereduce.cluster.core.ahead import made_ahead
 from facereduce.cluster.core.errors import BadInput, TaskFailed, UsersFileError
 from facereduce.cluster.core.options import Options
 from facereduce.cluster.formats.archives import Member
@@ -18,6 +19,7 @@ from facereduce.cluster.formats.rewriting.tables import (
     rewrite_table,
     rows_that_stay,
 )
+from facereduce.cluster.formats.strings import PackedBytes, contents_of, edges_of, slices
 from facereduce.cluster.formats.tally import Rejection, Tally
 from facereduce.cluster.formats.text.dialect import Dialect, comparable_name
 from facereduce.cluster.formats.text.raw_lines import RawLines, lines_in
@@ -36,5 +38,6 @@ from facereduce.cluster.output.result import about_file
 from facereduce.cluster.run.driver import step_before, step_output
 from facereduce.cluster.run.labels import COPY_OF
 from facereduce.cluster.runtime.workers import open_workers
+from facereduce.cluster.shuffle.ordering import first_of_each_key, sorted_by_key
 from facereduce.cluster.shuffle.sorting import key_starts
 from facereduce.cluster.storage.location import Entry, Location, printable, unprintable

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from facereduce.cluster.core.errors import FacereduceError, NeedsOption
 from facereduce.cluster.formats.format import BATCH_BYTES, InputFile, Piece
+from facereduce.cluster.formats.strings import slices
 from facereduce.cluster.storage.remote import is_storage_failure
 
 MAX_LINE_BYTES = 256 << 20
@@ -59,14 +60,6 @@ def not_decodable(file: InputFile, encoding: str, cause: str) -> FacereduceError
         "Name its encoding with --encoding, such as cp1252 or utf-16.",
         "Save it as UTF-8, or in a job of your own give the `input_format` an `encoding`.",
     )
-
-
-def slices(data: bytes, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
-    """The strings at ascending, disjoint ranges of valid UTF-8."""
-    edges = np.empty(2 * len(starts) + 1, np.int32)
-    edges[:-1:2], edges[1::2], edges[-1] = starts, ends, len(data)
-    with_gaps = pa.StringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), pa.py_buffer(data))
-    return with_gaps.take(np.arange(0, len(with_gaps), 2, dtype=np.int32))
 
 
 def blocks(

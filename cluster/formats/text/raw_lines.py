@@ -11,6 +11,7 @@ from facereduce.cluster.formats.containers import Kind, sniff
 from facereduce.cluster.formats.format import Piece
 from facereduce.cluster.formats.photos.kinds import is_photo
 from facereduce.cluster.formats.records import Records
+from facereduce.cluster.formats.strings import slices
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.text import lines
 from facereduce.cluster.formats.values import has_sources, rows_of, to_text
@@ -76,4 +77,4 @@ def lines_in(chunks: Iterable[bytes], source: str) -> Iterator[pa.Array]:
 def _whole_lines(data: bytes, final: bool) -> tuple[pa.Array, bytes]:
     ends, nexts = lines.line_ends(data, "", final)
     starts = np.append(0, nexts)
-    return lines.slices(data, starts[:-1], ends).view(pa.binary()), data[starts[-1] :]
+    return slices(data, starts[:-1], ends).view(pa.binary()), data[starts[-1] :]

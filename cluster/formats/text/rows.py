@@ -15,6 +15,7 @@ from facereduce.cluster.formats import containers
 from facereduce.cluster.formats.containers import Kind
 from facereduce.cluster.formats.format import InputFile, Piece
 from facereduce.cluster.formats.records import Records
+from facereduce.cluster.formats.strings import slices
 from facereduce.cluster.formats.tally import Tally
 from facereduce.cluster.formats.text import dialect, lines
 from facereduce.cluster.formats.text.dialect import Dialect, comparable_name
@@ -97,7 +98,7 @@ class Rows(Records):
             block = block.where(block.starts + block.offset >= saved_as.data_start)
             empty = block.starts == block.ends
             if len(maybe := np.flatnonzero(filler[np.frombuffer(block.data, np.uint8)[block.starts]])):
-                text = lines.slices(block.data, block.starts[maybe], block.ends[maybe])
+                text = slices(block.data, block.starts[maybe], block.ends[maybe])
                 text = pc.replace_substring(text, '""', "") if saved_as.quoted else text
                 text = pc.utf8_trim(text, " \t" + saved_as.delimiter)
                 empty[maybe] = pc.binary_length(text).to_numpy() == 0
@@ -237,7 +238,11 @@ def _split(block: Block, saved_as: Dialect) -> tuple[Any, np.ndarray, np.ndarray
     edges = np.append(np.frombuffer(block.data, np.uint8) == ord(saved_as.delimiter), False)
     edges[block.ends] = True
     ends = np.flatnonzero(edges)
-    first, last = np.searchsorted(ends, block.starts), np.searchsorted(ends, block.ends)
+    edges[block.ends] = False
+    last = np.flatnonzero(~edges[ends])
+    first = np.append(0, last[:-1] + 1)
+    after_gap = ends[first] < block.starts  # the fields of lines that were passed over lie before these
+    first[after_gap] = np.searchsorted(ends, block.starts[after_gap])
     starts = np.append(0, ends[:-1] + 1)
     starts[first] = block.starts
-    return lambda places: lines.slices(block.data, starts[places], ends[places]), first, last - first + 1
+    return lambda places: slices(block.data, starts[places], ends[places]), first, last - first + 1

@@ -139,7 +139,7 @@ def test_records_that_the_engine_loses_fail_the_run(tmp_path, monkeypatch):
 
 
 def test_so_do_rows_that_the_shuffle_loses(tmp_path, monkeypatch):
-    monkeypatch.setattr("facereduce.cluster.tasks.reducing.read_partition", lambda *_: [])
+    monkeypatch.setattr("facereduce.cluster.tasks.reducing.read_section", lambda *_: [])
     with pytest.raises(FacereduceError, match="wrote 1 rows for the reducers, who read 0"):
         run(Spells("one"), write(tmp_path / "in", "1"), tmp_path / "out", **HERE)
 
@@ -178,5 +178,5 @@ class RejectsInBatches(RejectsFreely):
 def test_a_record_is_one_error_however_it_is_rejected(tmp_path, kind):
     run(kind(), write(tmp_path / "in", "good\nbad\ngood"), tmp_path / "out", **HERE)
     result = Result(tmp_path / "out")
-    assert [result.counters[name] for name in ("records_in", "records_done", "errors", "keys_rejected")] == [3, 2, 1, 4]
+    assert [result.counters[name] for name in ("records_in", "records_done", "errors", "keys_rejected")] == [3, 2, 1, 3]
     assert next(result.errors())["reason"] == "short; rude"

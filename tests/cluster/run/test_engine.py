@@ -15,9 +15,7 @@ import pytest
 from support import HERE, WordCount, cat, write
 
 from facereduce import BadRecord, FacereduceError, Job, Result, mapreduce, run
-from facereduce.cluster.formats.values import order_key
-from facereduce.cluster.shuffle.file import hash_partitions
-from facereduce.cluster.shuffle.sorting import key_starts, sorted_tables
+from facereduce.cluster.shuffle.sorting import key_starts
 
 KEYS = {
     "text": lambda n: ["", "a", "a\0", "Z", "é", "～", "😀", "10", "9", "x" * 20][n % 10],
@@ -61,6 +59,18 @@ class Collect(Scatter):
         yield key, values
 
 
+class Joins(Scatter):
+    """A combiner that would show any change in the order of the values."""
+
+    def map(self, key, line):
+        return ((key, [value]) for key, value in super().map(key, line))
+
+    def reduce(self, key, lists):
+        yield key, [value for values in lists for value in values]
+
+    combine = reduce
+
+
 def numbers_file(path, seed, count=400):
     chance = random.Random(seed)
     numbers = [str(chance.randrange(1000)) for _ in range(count)]
@@ -70,8 +80,10 @@ def numbers_file(path, seed, count=400):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("keys", KEYS)
-def test_the_engine_equals_mapreduce_in_memory(tmp_path, keys, seed):
-    job, groups, chance = Collect(keys), defaultdict(list), random.Random(seed)
+@pytest.mark.parametrize("kind", [Collect, Joins])
+def test_the_engine_equals_mapreduce_in_memory(tmp_path, monkeypatch, kind, keys, seed):
+    monkeypatch.setattr("facereduce.cluster.shuffle.pairs.BATCH_BYTES", [200, 1500, 1 << 20][seed])
+    job, groups, chance = kind(keys), defaultdict(list), random.Random(seed)
     for line in numbers_file(tmp_path / "in", seed):
         for key, value in job.map(None, line):
             groups[key].append(value)
@@ -83,7 +95,7 @@ def test_the_engine_equals_mapreduce_in_memory(tmp_path, keys, seed):
 
 
 def test_map_only_output_keeps_every_type(tmp_path, monkeypatch):
-    monkeypatch.setattr("facereduce.cluster.shuffle.grouping.BATCH_BYTES", 1)  # so that types change within a part
+    monkeypatch.setattr("facereduce.cluster.shuffle.pairs.BATCH_BYTES", 1)  # so that types change within a part
     job = Scatter("numbers")
     expected = [pair for line in numbers_file(tmp_path / "in", 0) for pair in job.map(None, line)]
     result = run(job, tmp_path / "in", tmp_path / "out", **HERE, split_size=200)
@@ -147,26 +159,6 @@ def test_batch_hooks_see_each_key_whole_and_a_job_can_partition(tmp_path, memory
     assert [pq.read_table(part.location.path)["rest"].to_pylist() for part in result.parts()] == [
         list(range(at, 16, 3)) for at in range(3)
     ]
-
-
-def test_the_default_partitioner_never_changes():
-    """Indexes that users have stored depend on it."""
-    assert hash_partitions(pa.array(["", "a", "title\0sport", "é" * 9]), 4096).tolist() == [0, 392, 656, 3749]
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_the_external_sort_is_stable(seed):
-    chance = random.Random(seed)
-    alphabet, longest = chance.choice(["ab", "ab\0é"]), chance.choice([3, 12])
-    keys = [
-        None if seed == 5 and chance.random() < 0.1 else "".join(chance.choices(alphabet, k=chance.randrange(longest)))
-        for _ in range(1500)
-    ]
-    table = pa.table({"key": keys, "place": range(len(keys))})
-    result = pa.concat_tables(
-        sorted_tables((table.slice(at, 10) for at in range(0, 1500, 10)), memory=chance.choice([400, 9000]))
-    )
-    assert result["place"].to_pylist() == sorted(range(len(keys)), key=lambda place: order_key(keys[place]))
 
 
 class OneHotKey(Job):

@@ -9,6 +9,7 @@ import random
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from support import HERE, cat, need, write
@@ -129,6 +130,15 @@ def test_keep_first_equals_the_csv_module_for_any_split_size(tmp_path, seed):
     assert sorted(list(row.values()) for row in result.rows()) == sorted(
         {row[0]: row for row in reversed(rows)}.values()
     )
+
+
+@pytest.mark.parametrize("letters", ["ab", "aé😀\v\x1f", "ab\0"])
+def test_words_of_any_length_are_counted(tmp_path, letters):
+    chance = random.Random(0)
+    words = ["".join(chance.choices(letters, k=chance.randrange(12))) for _ in range(3000)]
+    text = "start " * 200 + "".join(word + chance.choice([" ", "  ", "\t", "\f", "\n", "\r\n\n"]) for word in words)
+    result = run(WordCount(), write(tmp_path / "in", text), tmp_path / "out", **HERE)
+    assert dict(result) == Counter(filter(None, words)) + Counter(start=200)
 
 
 def test_both_jobs_equal_hadoop(shared, tmp_path):
