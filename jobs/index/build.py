@@ -1,6 +1,7 @@
 """The job that writes an index."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from facereduce import FacereduceError, Records, Result, run
 from facereduce.jobs.index import BLOCKS, FIELDS, SCHEMA, ids_key
 from facereduce.jobs.index.documents import ID, Documents, PhotoNames
-from facereduce.jobs.index.tokens import Token, Tokenizer
+from facereduce.jobs.index.tokens import Token, Tokenizer, WordTokens, one_by_one
 from facereduce.jobs.results.face_rows import FaceJob, is_face_rows
 from facereduce.jobs.results.names import whole_name
 from facereduce.toolkit import (
@@ -65,9 +66,11 @@ class BuildIndex(FaceJob):
         for name in batch.column_names[1:]:
             column, field = batch[name].combine_chunks(), comparable_name(name)
             if self.whole_names:
-                postings, lengths = _postings(column, self._whole_name if field == "name" else _whole)
+                postings, lengths = _postings(
+                    column, partial(one_by_one, self._whole_name if field == "name" else _whole)
+                )
             else:
-                postings, lengths = _postings(pc.ascii_split_whitespace(column), self._tokenizer.tokens)
+                postings, lengths = _postings(pc.ascii_split_whitespace(column), self._tokenizer.tokens_of_words)
             tables.append(_filled(postings | {"key": pc.binary_join_element_wise(field, postings["key"], "\0")}, block))
             rows.append(
                 {"key": FIELDS, "ids": [field], "lengths": [int(np.count_nonzero(lengths)), int(lengths.sum())]}
@@ -100,10 +103,8 @@ def _filled(columns: dict[str, pa.Array], block: int) -> pa.Table:
     return pa.table([columns.get(field.name, pa.nulls(count, field.type)) for field in SCHEMA], schema=SCHEMA)
 
 
-def _postings(
-    words: pa.ListArray, tokenize: Callable[[str], tuple[list[Token], int]]
-) -> tuple[dict[str, pa.Array], np.ndarray]:
-    """One row for each term, and each document's length. Only distinct words pass through Python."""
+def _postings(words: pa.ListArray, analyse: Callable[[pa.Array], WordTokens]) -> tuple[dict[str, pa.Array], np.ndarray]:
+    """One row for each term, and each document's length."""
     flat = words.flatten()
     document = np.repeat(np.arange(len(words), dtype=np.int32), words.value_lengths().fill_null(0).to_numpy())
     if flat.null_count:
@@ -111,20 +112,16 @@ def _postings(
     encoded = flat.dictionary_encode()
     word = encoded.indices.to_numpy()
 
-    numbers: dict[str, int] = {}
-    analysed = [tokenize(text) for text in encoded.dictionary.to_pylist()]
-    terms = np.array([numbers.setdefault(term, len(numbers)) for tokens, _ in analysed for term, _ in tokens], np.int64)
-    offsets = np.array([offset for tokens, _ in analysed for _, offset in tokens], np.int32)
-    counts = np.array([len(tokens) for tokens, _ in analysed], np.int64)
-    widths = np.array([width for _, width in analysed], np.int64)[word]
+    tokens = analyse(encoded.dictionary)
+    numbered = tokens.terms.dictionary_encode()
+    terms, offsets, counts = numbered.indices.to_numpy().astype(np.int64), tokens.offsets, tokens.counts
+    widths = tokens.widths[word]
 
     lengths = np.bincount(document, widths, len(words)).astype(np.int32)
     word_position = widths.cumsum() - widths - (lengths.cumsum() - lengths)[document]
     # From each word to its tokens.
     repeats = counts[word]
-    token = np.repeat((counts.cumsum() - counts)[word] - (repeats.cumsum() - repeats), repeats) + np.arange(
-        repeats.sum()
-    )
+    token = np.repeat(tokens.firsts[word] - (repeats.cumsum() - repeats), repeats) + np.arange(repeats.sum())
     # Sorting (term, place) as one integer is stable, and quicker than an argsort.
     ordered = np.sort(terms[token] << 32 | np.arange(len(token)))
     term, order = ordered >> 32, ordered & 0xFFFFFFFF
@@ -139,7 +136,7 @@ def _postings(
         return pa.ListArray.from_arrays(edges.astype(np.int32), values.astype(np.int32))
 
     return {
-        "key": pa.array(list(numbers), pa.string()),
+        "key": numbered.dictionary,
         "documents": lists(by_term, document[postings]),
         "frequencies": lists(by_term, np.diff(postings, append=len(term))),
         "lengths": lists(by_term, lengths[document[postings]]),

@@ -1,7 +1,11 @@
 """The one tokenizer, for index and query. The `regex` library supplies Unicode's scripts and graphemes."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import regex
 
 from facereduce import FacereduceError
@@ -17,10 +21,36 @@ MAX_TERM = 255
 Token = tuple[str, int]  # term and position
 
 
+class WordTokens(NamedTuple):
+    """The tokens of many words."""
+
+    terms: pa.Array  # [tokens]
+    offsets: np.ndarray  # [tokens], from their word's position
+    firsts: np.ndarray  # [words], where each one's tokens begin
+    counts: np.ndarray  # [words]
+    widths: np.ndarray  # [words], the positions that each takes
+
+
+def one_by_one(tokenize: Callable[[str], tuple[list[Token], int]], words: pa.Array) -> WordTokens:
+    terms, offsets, counts, widths = [], [], [], []  # flat, or the garbage collector would take most of the time
+    for tokens, width in map(tokenize, words.to_pylist()):
+        counts.append(len(tokens))
+        widths.append(width)
+        for term, offset in tokens:
+            terms.append(term)
+            offsets.append(offset)
+    sizes = np.array(counts, np.int64)
+    firsts = sizes.cumsum() - sizes
+    return WordTokens(
+        pa.array(terms, pa.string()), np.array(offsets, np.int32), firsts, sizes, np.array(widths, np.int64)
+    )
+
+
 class Tokenizer:
     """Words are runs of letters, marks and digits. Scripts without spaces give each letter and each pair."""
 
     def __init__(self, language: str | None) -> None:
+        self._language = language
         self._stem: Callable[[str], str] = str
         if language:
             import Stemmer
@@ -30,10 +60,21 @@ class Tokenizer:
             except KeyError:
                 raise FacereduceError(f"--stem takes one of {', '.join(Stemmer.algorithms())}") from None
 
+    def tokens_of_words(self, words: pa.Array) -> WordTokens:
+        """Those of ASCII letters and digits alone, as most are, are one token each, and need no pattern."""
+        is_plain = pc.ascii_is_alnum(words).to_numpy(zero_copy_only=False)
+        terms = pc.utf8_slice_codeunits(pc.ascii_lower(words.filter(is_plain)), 0, MAX_TERM)
+        if self._language:
+            terms = pa.array(map(self._stem, terms.to_pylist()), pa.string())
+        others = one_by_one(self.tokens, words.filter(~is_plain))
+        firsts, counts, widths = np.ones((3, len(words)), np.int64)
+        firsts[is_plain] = len(others.terms) + np.arange(len(terms))
+        firsts[~is_plain], counts[~is_plain], widths[~is_plain] = others.firsts, others.counts, others.widths
+        offsets = np.append(others.offsets, np.zeros(len(terms), np.int32))
+        return WordTokens(pa.concat_arrays([others.terms, terms]), offsets, firsts, counts, widths)
+
     def tokens(self, text: str, for_query: bool = False) -> tuple[list[Token], int]:
         """The tokens and how many positions they take. A query needs no single letters where it has pairs."""
-        if text.isascii() and text.isalnum():
-            return [(self._stem(text.lower()[:MAX_TERM]), 0)], 1
         tokens, position = [], 0
         for unspaced, word in _RUN.findall(fold(text)):
             letters = _LETTER.findall(unspaced) or [self._stem(word[:MAX_TERM])]
