@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import io
+import json
 import os
 import platform
 import subprocess
@@ -48,6 +49,24 @@ def _tree_mb(pid: int) -> float:
             with suppress(psutil.Error):
                 total += process.memory_full_info().pss
     return total / 1e6
+
+
+def median_seconds(*command: object, **variables: str) -> float:
+    return sorted(measured(*command, **variables).seconds for _ in range(3))[1]
+
+
+def phase_seconds(output: Path) -> str:
+    """Of the latest run on that output."""
+    phases = json.loads(measured(*FACEREDUCE, "status", output, "--json").stdout)["phases"]
+    return ", ".join(f"{phase['name']} {phase['seconds']:.1f}" for phase in phases)
+
+
+def ten_times(text: Path, scratch: Path) -> Path:
+    """Of a file of make-text. As there, more rows bring more distinct goods, while the vocabulary stays."""
+    data = text.read_bytes()
+    with (large := scratch / "large.txt").open("wb") as file:
+        file.writelines(data.replace(b"\t2010", b"%d\t2010" % copy) for copy in range(10))
+    return large
 
 
 def release() -> dict[str, str]:

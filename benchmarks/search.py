@@ -14,7 +14,7 @@ from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
-from measure import FACEREDUCE, SHARED, hardware, measured, row, table
+from measure import FACEREDUCE, SHARED, hardware, measured, median_seconds, row, table
 
 from facereduce.jobs.index.search import Index
 
@@ -71,7 +71,7 @@ def main(scratch: Path) -> None:
         ("Twelve words", title),
         ("A phrase", f'"{" ".join(title.split()[:3])}"'),
     ):
-        seconds = sorted(measured(*FACEREDUCE, "search", scratch / "million", query).seconds for _ in range(3))[1]
+        seconds = median_seconds(*FACEREDUCE, "search", scratch / "million", query)
         began = time.perf_counter()
         peer(query)
         row(label, f"{seconds:.2f}", f"{time.perf_counter() - began:.2f}" if '"' not in query else "")

@@ -1,8 +1,9 @@
 """`stream` against `mapper | LC_ALL=C sort | reducer`, as whole processes. The outputs must be the same bytes.
 
-Usage: python benchmarks/stream.py ROWS WORDS [--hot-key]     (the files of `make-text rows|words 500`)
+Usage: python benchmarks/stream.py ROWS WORDS [--hot-key | --scale]     (the files of `make-text rows|words 500`)
 
 With --hot-key, peak memory is shown instead, for joins of a tenth of ROWS and of all, with half the rows under one key.
+With --scale, it is shown for the secondary sort of ROWS and of ten times as many.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from measure import CORES, FACEREDUCE, hardware, measured, row, table
+from measure import CORES, FACEREDUCE, hardware, measured, phase_seconds, row, table, ten_times
 
 from facereduce import Job
 
@@ -33,7 +34,7 @@ def ours(inputs: list[Path], target: Path, mapper: str, reducer: str, options: l
 
 
 def against_the_pipeline(rows: Path, words: Path, scratch: Path) -> None:
-    table("Seconds", "Pipeline", "`stream`", f"With `--reducers {CORES}`")
+    table("Seconds", "Pipeline", "`stream`", f"With `--reducers {CORES}`", "Phases with one")
     for label, inputs, mapper, reducer, options in [
         ("Word count, awk", [words], script("words.awk"), script("sum.awk"), []),
         ("Join, Python", [customers(scratch), rows], script("tag.py"), script("join.py"), BY_CUSTOMER),
@@ -41,13 +42,13 @@ def against_the_pipeline(rows: Path, words: Path, scratch: Path) -> None:
     ]:
         pipeline = f'for f; do mapreduce_map_input_file=$f {mapper} <"$f"; done | LC_ALL=C sort | {reducer} >"$0"'
         peer, cells = measured("bash", "-c", pipeline, scratch / "peer.txt", *inputs).seconds, []
-        for reducers in 1, CORES:
+        for reducers in CORES, 1:
             command = ours(inputs, scratch / "ours.txt", mapper, reducer, [*options, "--reducers", str(reducers)])
             seconds = measured(*command).seconds
             if not filecmp.cmp(scratch / "ours.txt", scratch / "peer.txt", shallow=False):
                 sys.exit(f"{label} differs from the pipeline's")
-            cells.append(f"{seconds:.1f} ({peer / seconds:.2f}x)")
-        row(label, peer, *cells)
+            cells.insert(0, f"{seconds:.1f} ({peer / seconds:.2f}x)")
+        row(label, peer, *cells, phase_seconds(scratch / "ours.txt"))
 
 
 def customers(scratch: Path) -> Path:
@@ -85,17 +86,27 @@ def with_a_hot_key(rows: Path, scratch: Path) -> None:
         row(label, round(small), round(large), f"{large / small:.2f}x")
 
 
+def at_scale(rows: Path, scratch: Path) -> None:
+    table("Secondary sort", "Seconds", "Peak MB", "Phases")
+    for label, source in ("Once", rows), ("Ten times", ten_times(rows, scratch)):
+        done = measured(*ours([source], scratch / "ours.txt", "cat", script("first.awk"), BY_CUSTOMER), memory=True)
+        row(label, done.seconds, round(done.peak_mb), phase_seconds(scratch / "ours.txt"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", type=Path)
     parser.add_argument("words", type=Path)
     parser.add_argument("--hot-key", action="store_true")
+    parser.add_argument("--scale", action="store_true")
     args = parser.parse_args()
     os.environ.pop("PYTHONUNBUFFERED", None)  # which would make each line a system call, on both sides
     print(hardware())
     with tempfile.TemporaryDirectory() as scratch:
         if args.hot_key:
             with_a_hot_key(args.rows, Path(scratch))
+        elif args.scale:
+            at_scale(args.rows, Path(scratch))
         else:
             against_the_pipeline(args.rows, args.words, Path(scratch))
 

@@ -1,14 +1,34 @@
-"""The peers' versions of dedup and word count. Usage: text_peers.py spark|ray-data|duckdb dedup|wordcount IN OUT"""
+"""The peers' versions of the jobs of text.py. Usage: text_peers.py spark|spark-python|ray-data|duckdb JOB IN OUT"""
 
 import sys
+from operator import add
 from typing import Any
 
 
-def spark(job: str, source: str, target: str) -> None:
-    from pyspark.sql import SparkSession, functions
+def spark_session() -> Any:
+    from pyspark.sql import SparkSession
 
     builder = SparkSession.builder.master("local[*]").config("spark.ui.enabled", "false")
-    session = builder.config("spark.driver.host", "127.0.0.1").config("spark.sql.shuffle.partitions", 8).getOrCreate()
+    return builder.config("spark.driver.host", "127.0.0.1").config("spark.sql.shuffle.partitions", 8).getOrCreate()
+
+
+def spark_python(job: str, source: str, target: str) -> None:
+    def order_of(line: str) -> tuple[str, tuple[str, str]]:
+        buyer, goods, time = line.split("\t")
+        return buyer, (time, goods)
+
+    lines = spark_session().sparkContext.textFile(source)
+    if job == "FirstOrder":
+        result = lines.map(order_of).groupByKey().mapValues(lambda orders: min(orders)[1])
+    else:
+        result = lines.flatMap(lambda line: ((word, 1) for word in line.split())).reduceByKey(add)
+    result.map(lambda pair: f"{pair[0]}\t{pair[1]}").saveAsTextFile(target)
+
+
+def spark(job: str, source: str, target: str) -> None:
+    from pyspark.sql import functions
+
+    session = spark_session()
     if job == "dedup":
         result = session.read.csv(source, sep="\t").select("_c1").distinct()
     else:
@@ -59,4 +79,4 @@ def duckdb(job: str, source: str, target: str) -> None:
 
 
 if __name__ == "__main__":
-    {"spark": spark, "ray-data": ray_data, "duckdb": duckdb}[sys.argv[1]](*sys.argv[2:])
+    {"spark": spark, "spark-python": spark_python, "ray-data": ray_data, "duckdb": duckdb}[sys.argv[1]](*sys.argv[2:])
