@@ -8,7 +8,7 @@ from facereduce import FacereduceError
 from facereduce.jobs.results.spots import Spot, Spots
 from facereduce.jobs.store.catalogue import IS_OPEN_GROUP
 from facereduce.jobs.store.database import JSON_LIST, json_list
-from facereduce.jobs.store.rows import Place, places_where
+from facereduce.jobs.store.rows import Place, places_of, places_where
 from facereduce.jobs.store.store import Store
 from facereduce.jobs.store.verdicts import Face, Kind
 from facereduce.models.images.orientation import contents_of
@@ -88,12 +88,7 @@ def _place_of(store: Store, photo: str) -> Place:
     """By its content if it is a file, and else by its id or by its path, which may lead into an archive."""
     location = Location.parse(photo)
     if location.stat() and is_photo(location.name, location.read(64)):
-        digests = json_list(map(photo_digest, contents_of(location.read())))
-        found = [
-            place
-            for some in places_where(store, f"digest IN {JSON_LIST} ORDER BY NOT is_here", digests)
-            for place in some
-        ]
+        found = places_of(store, *map(photo_digest, contents_of(location.read())))
         if not found:
             raise FacereduceError(
                 f"{location} is not in the library as it is now. Run `facereduce library update` first."

@@ -194,9 +194,7 @@ def _unchanged(store: Store, shown: Sequence[Shown]) -> dict[Shown, Face]:
     """Those that are still there, and that no later decision is about, as in another tab."""
     found = faces_by_id(store, (id_in(each.key) for each in shown))
     faces = {face_key(id, face.digest, face.box): face for id, face in found.items()}
-    on_photo = defaultdict(list)
-    for verdict in store.decisions.verdicts_on(face.digest for face in faces.values()):
-        on_photo[verdict.face.digest].append(verdict)
+    on_photo = store.decisions.verdicts_by_digest(face.digest for face in faces.values())
 
     def is_unchanged(each: Shown, face: Face) -> bool:
         on_face = (verdict for verdict in on_photo[face.digest] if verdict.face.area.coincides_with(face.area))

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -136,6 +137,12 @@ class Decisions(Database):
 
     def verdicts_on(self, digests: Iterable[str]) -> list[Verdict]:
         return self.verdicts(f"digest IN {JSON_LIST}", json_list(digests))
+
+    def verdicts_by_digest(self, digests: Iterable[str]) -> defaultdict[str, list[Verdict]]:
+        by_digest = defaultdict(list)
+        for verdict in self.verdicts_on(digests):
+            by_digest[verdict.face.digest].append(verdict)
+        return by_digest
 
     def add_verdicts(
         self, faces: Iterable[Face], kind: Kind, person: int | None, action: int, original: int | None = None

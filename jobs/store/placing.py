@@ -1,6 +1,5 @@
 """Bringing verdicts to the catalogue's faces. One holds for its photo's near copies too."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -52,7 +51,7 @@ def place_verdicts(
     pictures = f"SELECT picture FROM photos WHERE id IN {JSON_LIST}"
     query = f"SELECT picture, id, digest, width, height FROM photos WHERE picture IN ({pictures}) ORDER BY picture"
     rows = catalogue.rows(query, json_list(photos))
-    by_digest = _by_digest(decisions.verdicts_on(digest for _, _, digest, _, _ in rows))
+    by_digest = decisions.verdicts_by_digest(digest for _, _, digest, _, _ in rows)
     now = decisions.successors()
     for _, group in groupby(rows, itemgetter(0)):
         copies = list(group)
@@ -69,7 +68,7 @@ def yet_to_place(catalogue: Catalogue, decisions: Decisions, digests: Iterable[s
     """By id, the faces in these photos that will change once the catalogue has caught up. It writes nothing."""
     if not (changed := decisions.changed_among(digests, catalogue.setting("revision", 0))):
         return {}
-    now, by_digest = decisions.successors(), _by_digest(decisions.verdicts_on(changed))
+    now, by_digest = decisions.successors(), decisions.verdicts_by_digest(changed)
     outcomes: dict[int, Outcome] = {}
     query = f"SELECT id, digest, width, height FROM photos WHERE digest IN {JSON_LIST}"
     for photo, digest, width, height in catalogue.rows(query, json_list(changed)):
@@ -79,13 +78,6 @@ def yet_to_place(catalogue: Catalogue, decisions: Decisions, digests: Iterable[s
                 face.after.add(verdict.with_successor(now))
         outcomes |= {face.id: face.after for face in faces if face.after != face.before}
     return outcomes
-
-
-def _by_digest(verdicts: list[Verdict]) -> dict[str, list[Verdict]]:
-    by_digest = defaultdict(list)
-    for verdict in verdicts:
-        by_digest[verdict.face.digest].append(verdict)
-    return by_digest
 
 
 def _face_under(area: Area, faces: list[_Face]) -> _Face | None:

@@ -74,9 +74,10 @@ def places_where(
         yield [place(*row) for row in rows if row[0] in bases]
 
 
-def places_of(store: Store, digest: str) -> list[Place]:
+def places_of(store: Store, *digests: str) -> list[Place]:
     """Those that are there come first."""
-    return [place for some in places_where(store, "digest = ? ORDER BY NOT is_here", digest) for place in some]
+    found = places_where(store, f"digest IN {JSON_LIST} ORDER BY NOT is_here", json_list(digests))
+    return [place for some in found for place in some]
 
 
 def all_rows(store: Store, with_embeddings: bool = False) -> Iterator[pa.Table]:

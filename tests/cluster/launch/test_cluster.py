@@ -8,6 +8,7 @@ from urllib.request import Request, urlopen
 
 from photo_files import tar_of
 from support import SAMPLES, cat, facereduce, files_in, write
+from training_sets import in_tar
 
 from facereduce import Result
 
@@ -134,7 +135,7 @@ def test_a_face_job_on_two_nodes_reads_and_writes_s3(rig, weights, bucket, s3_se
     assert [row["faces"][0]["name"] for row in cat(f"{bucket}/faces.parquet")] == ["eileen-collins", "grace-hopper"]
 
 
-def test_filter_on_two_nodes_writes_shards_to_s3(rig, models, bucket, s3_server):
+def test_filter_and_blur_on_two_nodes_write_shards_to_s3(rig, models, bucket, s3_server, tmp_path):
     photos = {path.name: path.read_bytes() for path in sorted(SAMPLES.iterdir())}
     write(f"{bucket}/shards/0.tar", tar_of(photos))
     write(f"{bucket}/optout/grace.jpg", photos.pop("grace-hopper.jpg"))
@@ -142,6 +143,9 @@ def test_filter_on_two_nodes_writes_shards_to_s3(rig, models, bucket, s3_server)
     arguments = f"{bucket}/shards", "-o", f"{bucket}/clean", "--without", f"{bucket}/optout"
     submit(rig, "filter", *arguments, options=variables)
     assert files_in(f"{bucket}/clean") == {"0.tar": tar_of(photos)}
+    submit(rig, "blur", f"{bucket}/clean", "-o", f"{bucket}/public", "--same-format", options=variables)
+    blurred = in_tar(write(tmp_path / "0.tar", files_in(f"{bucket}/public")["0.tar"]))
+    assert blurred.keys() == photos.keys() and all(blurred[name] != photos[name] for name in photos)
 
 
 def test_workers_that_cannot_see_the_output_say_so(rig, tmp_path):
