@@ -52,7 +52,7 @@ class Relabel(Job):
         try:
             with struck.open("x") as file:
                 file.write(str(os.getpid()))
-        except FileExistsError:  # another piece of the merged file came first
+        except FileExistsError:  # another fragment of the merged file came first
             return
         if action == "kill node":
             next(parent for parent in psutil.Process().parents() if parent.name() == "raylet").kill()
@@ -99,7 +99,7 @@ if __name__ == "__main__":
     job = (Gather if fault["keyed"] else Relabel)(fault)
     options = {"workers": fault["workers"], "split_size": fault["split_size"], "stall_seconds": 4}
     options["record_seconds"] = 3 if fault["action"] == "hang" else None
-    if fault["sorts_side_by_side"]:  # one reducer with more runs than it can merge, and a merged file in pieces
+    if fault["sorts_side_by_side"]:  # one reducer with more runs than it can merge, and a merged file in fragments
         job.num_partitions, options["sort_memory"] = 1, 8000
         runs.FAN_IN = 4
     try:

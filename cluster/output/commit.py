@@ -19,7 +19,7 @@ class Commit:
     try_again: bool = False  # the machine was at fault for some of its errors, so a rerun does it again
     columns: str = ""  # a digest of the schema of its part or its shuffled tables
     shuffled: int = 0  # rows that a map wrote for the reducers, or that a reducer read
-    runs: int = 0  # sorted ones, in its shuffle file
+    sorted_runs: int = 0  # in its shuffle file
     bases: list[str] = field(default_factory=list)  # the folders that its photos' names are relative to
     corrected: list[str] = field(default_factory=list)  # in format 2, digests whose rows are no longer as scanned
 

@@ -1,4 +1,4 @@
-"""Dividing the rows of a merged file into ranges, so that many actors can each make one piece of it.
+"""Dividing the rows of a merged file into ranges, so that many actors can each make one fragment of it.
 
 Parquet's statistics say which keys each row group may hold. The parts of a reduce are nearly always in order, so a
 range of keys lies in a few row groups of each. Other parts have to be sorted first.
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from facereduce.cluster.core.errors import LostFile
 from facereduce.cluster.formats.schemas import common_schema, conformed, schema_digest
 from facereduce.cluster.formats.values import order_key
 from facereduce.cluster.output.result import StoredFile
@@ -27,6 +28,7 @@ class RowGroup(NamedTuple):
     part: StoredFile
     offset: int
     size: int  # uncompressed
+    rows: range  # of the part
     low: Any  # no key in its first column is less; None if there are nulls, or no statistics
     high: Any
 
@@ -37,6 +39,15 @@ class Span(NamedTuple):
     part: StoredFile
     start: int
     end: int
+    rows: int
+
+    def tables(self) -> Iterator[pa.Table]:
+        rows = 0
+        for table in self.part.tables(start=self.start, end=self.end):
+            rows += len(table)
+            yield table
+        if rows != self.rows:
+            raise LostFile(self.part.name)
 
 
 class Range(NamedTuple):
@@ -47,8 +58,8 @@ class Range(NamedTuple):
 
     def tables(self) -> Iterator[pa.Table]:
         """In the order of the parts."""
-        for part, start, end in self.spans:
-            for table in (conformed(table, self.schema) for table in part.tables(start=start, end=end)):
+        for span in self.spans:
+            for table in (conformed(table, self.schema) for table in span.tables()):
                 if self.low is not None:
                     table = table.filter(pc.greater_equal(table[0], pa.scalar(self.low, table[0].type)))
                 if self.high is not None:
@@ -62,12 +73,13 @@ def read_footers(parts: Sequence[StoredFile]) -> tuple[pa.Schema, list[RowGroup]
 
     def read(part: StoredFile) -> tuple[pa.Schema, list[RowGroup]]:
         footer, groups = part.footer(), []
-        schema = footer.schema_arrow
+        schema, rows = footer.schema_arrow, range(0)
         for group in map(footer.metadata.row_group, range(footer.num_row_groups)):
             keys, low, high = group.column(0), None, None
             if is_own_order(schema[0]) and keys.is_stats_set and keys.statistics.has_min_max:
                 low, high = None if keys.statistics.null_count else keys.statistics.min, keys.statistics.max
-            groups.append(RowGroup(part, keys.data_page_offset, group.total_byte_size, low, high))
+            rows = range(rows.stop, rows.stop + group.num_rows)
+            groups.append(RowGroup(part, keys.data_page_offset, group.total_byte_size, rows, low, high))
         return schemas.setdefault(schema_digest(schema), schema), groups
 
     footers = for_each(parts[0].location, read, parts)
@@ -117,5 +129,9 @@ def _in_shares(groups: Sequence[RowGroup], share_bytes: int) -> list[list[RowGro
 
 
 def _spans(groups: list[RowGroup]) -> list[Span]:
-    runs = ((part, list(own)) for part, own in groupby(groups, lambda group: group.part))
-    return [Span(part, own[0].offset, own[-1].offset + 1) for part, own in runs]
+    spans = []
+    for part, of_part in groupby(groups, lambda group: group.part):
+        first, *others = of_part
+        last = others[-1] if others else first
+        spans.append(Span(part, first.offset, last.offset + 1, last.rows.stop - first.rows.start))
+    return spans

@@ -7,14 +7,14 @@ from facereduce.cluster.output.ranges import Range, ranges_by_key, ranges_in_ord
 from facereduce.cluster.output.result import StoredFile
 from facereduce.cluster.run.phases import Phases, digest_of, names_of
 from facereduce.cluster.shuffle.sorting import is_own_order
-from facereduce.cluster.tasks.merging import JoinTask, MergeTask, PieceTask, SortPartsTask
+from facereduce.cluster.tasks.merging import FragmentTask, JoinTask, MergeTask, SortPartsTask
 
 # As shares of `sort_memory`:
 RANGE_SHARE = 1 / 4  # of uncompressed rows, which are then sorted without a spill
 SMALL_SHARE = 1 / 16  # compressed parts that are less than this in all are not worth dividing
 ENOUGH_RANGES = 8  # with fewer, where the rows would fill more, the parts are sorted first
 MOST_SORTED_FILES = 256
-COSTLY_TEXT = ".jsonl", ".csv", ".tsv"  # plain .txt is written as fast as its pieces could be joined
+COSTLY_TEXT = ".jsonl", ".csv", ".tsv"  # plain .txt is written as fast as its fragments could be joined
 
 
 def merge(phases: Phases, parts: list[StoredFile]) -> list[Commit]:
@@ -28,8 +28,10 @@ def merge(phases: Phases, parts: list[StoredFile]) -> list[Commit]:
     ranges, sorts = _ranges(phases, parts)
     if len(ranges) < 2:
         return phases.complete([at_once], parts)
-    pieces = phases.complete([PieceTask(number, _name(each), each) for number, each in enumerate(ranges)])
-    return phases.complete([JoinTask(0, at_once.made_from, sorts + pieces)], phases.ledger.stored(pieces, "shuffle"))
+    fragments = phases.complete([FragmentTask(number, _name(each), each) for number, each in enumerate(ranges)])
+    return phases.complete(
+        [JoinTask(0, at_once.made_from, sorts + fragments)], phases.ledger.stored(fragments, "shuffle")
+    )
 
 
 def _is_worth_dividing(phases: Phases, parts: list[StoredFile]) -> bool:
@@ -43,12 +45,12 @@ def _ranges(phases: Phases, parts: list[StoredFile]) -> tuple[list[Range], list[
     """Those of the merged file, and the commits of any sorting that they needed."""
     settings, range_bytes = phases.job.output_settings, int(RANGE_SHARE * phases.workers.options.sort_memory) + 1
     schema, groups = read_footers(parts)
-    as_they_lie = ranges_in_order(schema, groups, range_bytes)
-    if settings.keeps_order or len(as_they_lie) < 2:
-        return as_they_lie, []
+    in_file_order = ranges_in_order(schema, groups, range_bytes)
+    if settings.keeps_order or len(in_file_order) < 2:
+        return in_file_order, []
     if is_own_order(schema[0]) and settings.sort_column in (None, schema[0].name):
         ranges = ranges_by_key(schema, groups, range_bytes)
-        if len(ranges) >= min(ENOUGH_RANGES, len(as_they_lie) / 2):
+        if len(ranges) >= min(ENOUGH_RANGES, len(in_file_order) / 2):
             return ranges, []
     # A range reads a row group or more of every sorted file, so those must not be too many.
     file_bytes = max(range_bytes, sum(group.size for group in groups) // MOST_SORTED_FILES)

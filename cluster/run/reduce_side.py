@@ -46,8 +46,8 @@ class ReduceSide:
         tasks = [ReduceTask(number, f"{made_from}:{number}", written // partitions) for number in range(partitions)]
         if not all(map(self._phases.committed, tasks)):
             self._phases.prepare()
-            if runs := self._few_runs(maps):
-                tasks, shuffled = [replace(task, runs=runs) for task in tasks], []
+            if runs := self._few_enough_runs(maps):
+                tasks, shuffled = [replace(task, sorted_runs=runs) for task in tasks], []
             else:
                 shuffled = self._bundled(shuffled)
         reduces = self._phases.complete(tasks, shuffled)
@@ -69,15 +69,15 @@ class ReduceSide:
             self._ledger.flush(force=True)
             return self._widened(self._phases.newest(commits), for_other_tools(common, numbers_fit_floats=False))
 
-    def _few_runs(self, commits: list[Commit]) -> list[SortedRun]:
+    def _few_enough_runs(self, commits: list[Commit]) -> list[SortedRun]:
         """Those that the commits hold, after as many rounds of merging as a reducer needs."""
         files = zip(self._ledger.stored(commits, "shuffle"), commits, strict=True)
-        runs = [SortedRun(*file, spill) for file, commit in files for spill in range(commit.runs)]
+        runs = [SortedRun(*file, spill) for file, commit in files for spill in range(commit.sorted_runs)]
         tasks = [
             MergeRunsTask(number, digest_of(*((run.location.name, run.spill) for run in group)), group)
             for number, group in enumerate(plan_merges(runs))
         ]
-        return self._few_runs(self._phases.complete(tasks)) if tasks else runs
+        return self._few_enough_runs(self._phases.complete(tasks)) if tasks else runs
 
     def _bundled(self, shuffled: list[StoredFile]) -> list[StoredFile]:
         if not self._workspace.folder.root or not (bundles := plan_bundles(shuffled)):

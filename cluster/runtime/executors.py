@@ -194,8 +194,8 @@ class ActorPool:
 class RayActors(_OnRay):
     """For reducers, and for maps on a GPU: Ray would move a task's warm process from card to card.
 
-    An attempt goes only to an actor that has answered. One that was just asked for may never get a CPU, as when a
-    node has died.
+    An attempt goes only to an actor that has answered, or that needs no CPU. One that was just asked for may never get
+    its CPU, as when a node has died.
     """
 
     def __init__(self, job: Job, pool: ActorPool) -> None:

@@ -101,11 +101,14 @@ class WorkerPool:
         return RayTasks(job, 1 if one_cpu else job.num_cpus)
 
     def reducers(self, job: Job) -> Executor:
-        """They start only after the map, with a whole CPU each, so that a single core cannot deadlock."""
+        """They claim a whole CPU each, and so only after the map, or a single core would deadlock."""
         return InProcess(job) if self.options.local else RayActors(job, self._actors_with({"CPU": 1}))
 
     def _start_first_reducer(self) -> None:
-        """On a core that the last maps leave idle. It claims no CPU, so it cannot block a map that is tried again."""
+        """On a core that the last maps leave idle, which saves half a second.
+
+        This one claims no CPU, so it is sure to start, and cannot block a map that is tried again.
+        """
         if self.is_one_machine and not (pool := self._actors_with({"CPU": 1})).idle:
             pool.idle.append(pool.start_one(claims_cpus=False))
 

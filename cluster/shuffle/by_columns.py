@@ -15,14 +15,14 @@ from facereduce.cluster.formats.values import column_values, pairs_of
 from facereduce.cluster.job.extended_job import SplitJob
 from facereduce.cluster.job.failures import fatal_hook
 from facereduce.cluster.job.job import defines
-from facereduce.cluster.shuffle.file import ShuffleWriter, hash_partitions
+from facereduce.cluster.shuffle.file import SpillWriter, hash_partitions
 from facereduce.cluster.shuffle.grouping import Grouping
 from facereduce.cluster.shuffle.pairs import Chunk, as_table, in_chunks
 from facereduce.cluster.shuffle.sorting import key_starts, sorted_tables, with_order, without_order
 
 
 class ByColumns(Grouping):
-    def shuffle(self, chunks: Iterable[Chunk], writer: ShuffleWriter) -> None:
+    def shuffle(self, chunks: Iterable[Chunk], writer: SpillWriter) -> None:
         held: list[pa.Table] = []
         size, combining = 0, self.combines
         for table in self._alike(map(as_table, chunks)):
@@ -35,7 +35,7 @@ class ByColumns(Grouping):
                 size = 0
         self._spill(held, combining, writer)
 
-    def _spill(self, held: list[pa.Table], combining: bool, writer: ShuffleWriter) -> None:
+    def _spill(self, held: list[pa.Table], combining: bool, writer: SpillWriter) -> None:
         if not held:
             return
         table = self._combined(pa.concat_tables(held)) if combining and len(held) > 1 else pa.concat_tables(held)

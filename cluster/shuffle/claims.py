@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.formats.values import order_key
-from facereduce.cluster.shuffle.file import ShuffleWriter, hash_partitions
+from facereduce.cluster.shuffle.file import SpillWriter, hash_partitions
 from facereduce.cluster.shuffle.sorting import sorted_tables
 
 
@@ -22,7 +22,7 @@ def claims_section(partition: int, partitions: int) -> int:
     return partitions + partition
 
 
-def write_claims(writer: ShuffleWriter, keys: list[Any], chosen: np.ndarray, partitions: int) -> None:
+def write_claims(writer: SpillWriter, keys: list[Any], chosen: np.ndarray, partitions: int) -> None:
     claims = pa.table({"key": pa.array(map(order_key, keys), pa.binary()), "partition": chosen.astype(np.int32)})
     claims = claims.group_by(claims.column_names, use_threads=False).aggregate([])
     hashed = hash_partitions(claims["key"].combine_chunks(), partitions)

@@ -22,7 +22,7 @@ from facereduce.cluster.shuffle.sorting import in_blocks, with_order
 from facereduce.cluster.storage.location import Location
 
 SHUFFLE_VERSION = 2  # map output of another version is made again
-_INDEX_SEED = 1  # of its CRC-32, so that the zeros which a power cut may leave are not taken for an empty index
+_INDEX_SEED = 1  # of its CRC-32, so that a file of zeros is not taken for one with an empty index
 _TRAILER = struct.Struct("<II")
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -52,16 +52,43 @@ def _mixed(words: np.ndarray) -> np.ndarray:
 
 
 class ShuffleWriter:
-    def __init__(self, stream: BinaryIO, memory: int, sorts: bool = False) -> None:
-        """If it `sorts`, each spill leaves a sorted run in each section."""
-        self.rows = self.spills = 0
-        self._stream, self._memory, self._sorts, self._offset = stream, memory, sorts, 0
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._offset = stream, 0
+        self._spills = 0
         self._index: list[tuple[int, int, int, int, int]] = []
+
+    def write_tables(self, section: int, tables: Iterable[pa.Table]) -> None:
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        for table in tables:
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema, options=options) as writer:
+                writer.write_table(table)
+            self.write_segment(section, sink.getvalue())
+
+    def write_segment(self, section: int, segment: bytes | bytearray) -> None:
+        self._stream.write(segment)
+        self._index.append((section, self._spills, self._offset, len(segment), zlib.crc32(segment)))
+        self._offset += len(segment)
+
+    def finish(self) -> None:
+        index = np.array(self._index, "<i8").tobytes()
+        self._stream.write(index + _TRAILER.pack(zlib.crc32(index, _INDEX_SEED), len(self._index)))
+
+
+class SpillWriter(ShuffleWriter):
+    """A map's. If it `sorts`, each spill leaves a sorted run in each section, cut into blocks for a merge."""
+
+    def __init__(self, stream: BinaryIO, memory: int, sorts: bool) -> None:
+        super().__init__(stream)
+        self.rows, self._memory, self._sorts = 0, memory, sorts
+
+    @property
+    def sorted_runs(self) -> int:
+        return self._spills if self._sorts else 0
 
     def spill(self, table: pa.Table, partition_of_row: np.ndarray) -> None:
         self.add_to_spill(table, partition_of_row)
         self.rows += len(table)
-        self.spills += 1
+        self._spills += 1
 
     def add_to_spill(self, table: pa.Table, partition_of_row: np.ndarray, first_section: int = 0) -> None:
         partition_of_row = partition_of_row.astype(np.uint16)  # which NumPy sorts by radix
@@ -75,24 +102,9 @@ class ShuffleWriter:
         table = pc.take(table, order, boundscheck=False)
         for partition, count in enumerate(counts.tolist()):
             if count:
-                self.write_tables(first_section + partition, [table.slice(start, count)])
+                rows = [table.slice(start, count)]
+                self.write_tables(first_section + partition, in_blocks(rows, self._memory) if self._sorts else rows)
                 start += count
-
-    def write_tables(self, section: int, tables: Iterable[pa.Table]) -> None:
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        for table in in_blocks(tables, self._memory) if self._sorts else tables:
-            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema, options=options) as writer:
-                writer.write_table(table)
-            self.write_segment(section, sink.getvalue())
-
-    def write_segment(self, section: int, segment: bytes | bytearray) -> None:
-        self._stream.write(segment)
-        self._index.append((section, self.spills, self._offset, len(segment), zlib.crc32(segment)))
-        self._offset += len(segment)
-
-    def finish(self) -> None:
-        index = np.array(self._index, "<i8").tobytes()
-        self._stream.write(index + _TRAILER.pack(zlib.crc32(index, _INDEX_SEED), len(self._index)))
 
 
 class ShuffleReader:
@@ -117,9 +129,9 @@ class ShuffleReader:
         return data
 
     def segments(self, section: int, spill: int | None = None) -> Iterator[bytes]:
-        for _, its_spill, *segment in self.index[self.index[:, 0] == section].tolist():
-            if spill in (None, its_spill):
-                yield self.read(*segment)
+        sections, spills = self.index[:, :2].T
+        is_wanted = (sections == section) & (True if spill is None else spills == spill)
+        return (self.read(*segment) for _, _, *segment in self.index[is_wanted].tolist())
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from facereduce.cluster.formats.values import Pair
 from facereduce.cluster.job.failures import fatal_hook
 from facereduce.cluster.job.job import Job, defines
 from facereduce.cluster.shuffle.claims import write_claims
-from facereduce.cluster.shuffle.file import ShuffleWriter
+from facereduce.cluster.shuffle.file import SpillWriter
 
 Group = tuple[Any, Iterator[Any]]
 MOST_PARTITIONS = 65_536
@@ -23,7 +23,7 @@ class Grouping:
         self.combines = defines(self.job, "combine", "combine_batch")
         self.columns = ""  # a digest of the schema of the job's own tables, once it has shuffled some
 
-    def own_partitions(self, keys: list[Any], writer: ShuffleWriter) -> np.ndarray:
+    def own_partitions(self, keys: list[Any], writer: SpillWriter) -> np.ndarray:
         with fatal_hook("partition", self.options):
             chosen = np.array([self.job.partition(key, self.partitions) for key in keys])
         if chosen.dtype.kind not in "iub" or chosen.min() < 0 or chosen.max() >= self.partitions:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from facereduce.cluster.formats.strings import PackedBytes, contents_of, edges_of
 
-FEW_ROWS = 2000  # which Arrow's comparisons sort sooner
+FEW_ROWS = 2000  # below this, Arrow's sort is faster
 MOST_ROWS = 1 << 27  # with more, the numbers of a row and of its tie would leave no room for a byte
 MOST_PACKED_BYTES = 256  # of a key. Arrow compares the rest.
 
@@ -53,11 +53,16 @@ def order_of(keys: pa.Array) -> Order:
     return order
 
 
+def starts_of_keys(keys: pa.Array) -> np.ndarray:
+    """Where a key differs from the one before it."""
+    ends = pc.run_end_encode(keys, run_end_type=pa.int64()).run_ends.to_numpy()
+    return np.append(0, ends)[:-1]
+
+
 def _by_comparing(keys: pa.Array) -> Order:
     rows = pc.array_sort_indices(keys, null_placement="at_start").to_numpy()
-    ends = pc.run_end_encode(keys.take(rows), run_end_type=pa.int64()).run_ends.to_numpy()
     is_new_key = np.zeros(len(keys), bool)
-    is_new_key[np.append(0, ends)[:-1]] = True
+    is_new_key[starts_of_keys(keys.take(rows))] = True
     return Order(rows, is_new_key)
 
 

@@ -4,7 +4,6 @@ import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
-import numpy as np
 import pyarrow as pa
 
 from facereduce.cluster.core.errors import FacereduceError
@@ -21,14 +20,17 @@ class Pairs:
     def __init__(self) -> None:
         self.keys: list[Any] = []
         self.values: list[Any] = []
-        self.weigh_past = 0  # with more pairs than this, it is time to ask `is_full`
+        self.next_weighing = 0  # with more pairs than this, it is time to ask `is_full`
         self._weight = self._weighed = 0
 
     def weight(self) -> int:
-        if len(self.keys) > self._weighed:
-            self._weight += weight_of(self.keys, self.values, self._weighed)
+        """Roughly the memory that they take, judged from a sample of those that are new."""
+        if new := len(self.keys) - self._weighed:
+            places = slice(self._weighed, None, new // SAMPLE + 1)
+            sample = self.keys[places], self.values[places]
+            self._weight += new * (len(dumps(sample)) // len(sample[0]) + OBJECT_BYTES)
             self._weighed = len(self.keys)
-            self.weigh_past = self._weighed + min(self._weighed, MOST_UNWEIGHED)
+            self.next_weighing = self._weighed + min(self._weighed, MOST_UNWEIGHED)
         return self._weight
 
     def is_full(self) -> bool:
@@ -46,19 +48,11 @@ def in_chunks(pairs: Iterable[Pair]) -> Iterator[Pairs]:
     for key, value in pairs:
         chunk.keys.append(key)
         chunk.values.append(value)
-        if len(chunk.keys) > chunk.weigh_past and chunk.is_full():
+        if len(chunk.keys) > chunk.next_weighing and chunk.is_full():
             yield chunk
             chunk = Pairs()
     if chunk.keys:
         yield chunk
-
-
-def weight_of(keys: list[Any] | np.ndarray, values: list[Any] | np.ndarray, start: int = 0) -> int:
-    """Roughly the memory that the pairs from `start` on take, judged from a sample."""
-    count = len(keys) - start
-    places = slice(start, None, count // SAMPLE + 1)
-    sample = list(keys[places]), list(values[places])
-    return count * (len(dumps(sample)) // len(sample[0]) + OBJECT_BYTES)
 
 
 def as_table(chunk: Chunk) -> pa.Table:

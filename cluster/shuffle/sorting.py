@@ -9,11 +9,10 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.formats.values import column_values, is_tagged, order_key, to_text
-from facereduce.cluster.shuffle.ordering import sorted_by_key
+from facereduce.cluster.shuffle.ordering import sorted_by_key, starts_of_keys
 
 FAN_IN = 32  # the most runs in one merge
 ORDER = "\x01order"  # a name that no column of a user has
@@ -47,8 +46,7 @@ def without_order(table: pa.Table) -> pa.Table:
 
 def key_starts(table: pa.Table) -> np.ndarray:
     """Where each key begins in a table that is sorted by its first column."""
-    ends = pc.run_end_encode(table[0].combine_chunks(), run_end_type=pa.int64()).run_ends.to_numpy()
-    return np.append(0, ends)[:-1]
+    return starts_of_keys(table[0].combine_chunks())
 
 
 def sorted_tables(
@@ -88,8 +86,11 @@ def sorted_by_column(tables: Iterable[pa.Table], column: str | None, memory: int
 def in_blocks(tables: Iterable[pa.Table], memory: int) -> Iterator[pa.Table]:
     """So small that a block of each run of a merge fits in `memory`."""
     for table in tables:
-        if table.nbytes > memory // FAN_IN and len(table) > 1:
-            yield from in_blocks([table.slice(0, len(table) // 2), table.slice(len(table) // 2)], memory)
+        halves = table.slice(0, len(table) // 2), table.slice(len(table) // 2)
+        size = table.nbytes
+        # Both halves of a dictionary column hold the whole dictionary, so halving may gain too little.
+        if size > memory // FAN_IN and len(table) > 1 and sum(half.nbytes for half in halves) < 1.5 * size:
+            yield from in_blocks(halves, memory)
         elif len(table):
             yield table
 

@@ -128,9 +128,9 @@ class Attempt:
         return self.context.workspace
 
     @contextmanager
-    def create(self, role: str, suffix: str, durable: bool = True) -> Iterator[BinaryIO]:
+    def create(self, role: str, suffix: str) -> Iterator[BinaryIO]:
         name = f"{role}-{self.name}{suffix}"
-        with self.workspace.staged(name).create(self.job.output_settings.private, durable) as stream:
+        with self.workspace.staged(name).create(self.job.output_settings.private) as stream:
             yield stream
             self.commit.files[name] = stream.tell()
 

@@ -15,7 +15,7 @@ from facereduce.cluster.inputs.limit import batches_of, readable
 from facereduce.cluster.job.extended_job import ExtendedJob, ScanJob, SplitJob
 from facereduce.cluster.job.failures import NOT_THE_RECORDS_FAULT, fatal_hook, user_traceback
 from facereduce.cluster.job.job import defines, is_keyed
-from facereduce.cluster.shuffle.file import ShuffleWriter
+from facereduce.cluster.shuffle.file import SpillWriter
 from facereduce.cluster.shuffle.pairs import Chunk, Pairs, as_table, in_chunks
 from facereduce.cluster.shuffle.runs import sorts_in_maps
 from facereduce.cluster.storage.location import is_disk_full
@@ -49,11 +49,11 @@ class MapTask(Task):
         if is_keyed(job):
             with attempt.create("shuffle", ".arrows") as stream:
                 grouping = attempt.grouping()
-                writer = ShuffleWriter(stream, context.options.sort_memory, sorts_in_maps(job))
+                writer = SpillWriter(stream, context.options.sort_memory, sorts_in_maps(job))
                 grouping.shuffle(chunks, writer)
                 writer.finish()
             attempt.commit.columns, attempt.commit.shuffled = grouping.columns, writer.rows
-            attempt.commit.runs = writer.spills if sorts_in_maps(job) else 0
+            attempt.commit.sorted_runs = writer.sorted_runs
         else:
             attempt.write_rows(map(as_table, chunks))
         attempt.take_rejections()
@@ -186,7 +186,7 @@ class Mapper:
                 rejected.clear()
             else:
                 done += 1
-            if len(keys) > pairs.weigh_past and pairs.is_full():
+            if len(keys) > pairs.next_weighing and pairs.is_full():
                 yield pairs
                 pairs = Pairs()
                 keys, values = pairs.keys, pairs.values

@@ -1,4 +1,4 @@
-"""The tasks that make one file of the parts. A large one is made in pieces, side by side, which are then joined."""
+"""The tasks that make one file of the parts. A large one is made in fragments, side by side, which are then joined."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ from facereduce.cluster.shuffle.sorting import sorted_by_column, sorted_tables, 
 from facereduce.cluster.tasks.attempt import Attempt, Task
 
 ITEMS_AHEAD = 4
-HEADER, ROWS = 0, 1  # the sections of a piece, which is a shuffle file
+HEADER, ROWS = 0, 1  # the sections of a fragment, which is a shuffle file
 
 
 @dataclass
@@ -53,7 +53,7 @@ class SortPartsTask(_MergingTask):
     """Writes neighbouring rows of the parts as a Parquet file that is sorted by its first column."""
 
     rows: Range
-    phase = "sort"
+    phase = "sort parts"
 
     def run(self, attempt: Attempt) -> None:
         column, memory = attempt.job.output_settings.sort_column, attempt.context.options.sort_memory
@@ -64,24 +64,24 @@ class SortPartsTask(_MergingTask):
 
 
 @dataclass
-class PieceTask(_MergingTask):
+class FragmentTask(_MergingTask):
     """Writes a range of the rows: as the very bytes if the merged file is text, and else as tables."""
 
     rows: Range
+    phase = "fragments"
 
     def run(self, attempt: Attempt) -> None:
         memory, suffix = attempt.context.options.sort_memory, attempt.workspace.output.suffix
         tables = self.rows.tables()
         if not attempt.job.output_settings.keeps_order:
             tables = map(without_order, sorted_tables(tables, memory))
-        # A piece is soon deleted, and its checksums would show a loss. So it need not wait for the disk.
-        with attempt.create("shuffle", ".arrows", durable=False) as stream:
-            piece = ShuffleWriter(stream, memory)
+        with attempt.create("shuffle", ".arrows") as stream:
+            fragment = ShuffleWriter(stream)
             if suffix in writers.TEXT_SUFFIXES:
-                _write_text(piece, writers.BY_SUFFIX[suffix], _exported(attempt, tables))
+                _write_text(fragment, writers.BY_SUFFIX[suffix], _exported(attempt, tables))
             else:
-                piece.write_tables(ROWS, _exported(attempt, tables))
-            piece.finish()
+                fragment.write_tables(ROWS, _exported(attempt, tables))
+            fragment.finish()
 
     def __str__(self) -> str:
         return f"merging range {self.number} of the parts"
@@ -89,33 +89,33 @@ class PieceTask(_MergingTask):
 
 @dataclass
 class JoinTask(_MergingTask):
-    """The upstream files are the pieces."""
+    """The upstream files are the fragments."""
 
-    earlier: Sequence[Commit]  # which made them, and are not kept
+    earlier: Sequence[Commit]  # of the tasks that made those. They are not kept, so this one takes over their accounts.
 
     def run(self, attempt: Attempt) -> None:
-        pieces = attempt.context.upstream
+        fragments = attempt.context.upstream
         if attempt.workspace.output.suffix not in writers.TEXT_SUFFIXES:
-            _write_merged(attempt, _ahead(attempt, (table for piece in pieces for table in read_section(*piece, ROWS))))
+            _write_merged(
+                attempt, _ahead(attempt, (table for fragment in fragments for table in read_section(*fragment, ROWS)))
+            )
             return
         with staging_merged(attempt.workspace, attempt.name, attempt.job.output_settings.private) as merged:
-            for segment in chain(islice(_segments(pieces, HEADER), 1), _ahead(attempt, _segments(pieces, ROWS))):
+            for segment in chain(islice(_segments(fragments, HEADER), 1), _ahead(attempt, _segments(fragments, ROWS))):
                 merged.write(segment)
         attempt.commit.written = [merged.file]
 
     def commit_for(self, made: Commit) -> Commit:
-        seconds, counters = Counter(made.seconds), Counter(made.counters)
-        for commit in self.earlier:
-            seconds.update(commit.seconds)
-            counters.update(commit.counters)
-        return replace(made, seconds=dict(seconds), counters=dict(counters))
+        counters = sum((Counter(commit.counters) for commit in self.earlier), Counter(made.counters))
+        seconds = sum(commit.seconds[commit.phase] for commit in (made, *self.earlier))
+        return replace(made, seconds={self.phase: seconds}, counters=dict(counters))
 
     def __str__(self) -> str:
-        return "joining the pieces of the merged file"
+        return "joining the fragments of the merged file"
 
 
 def _ahead(attempt: Attempt, items: Iterator[Item]) -> Iterator[Item]:
-    """For the one task that writes the merged file, beside which no other runs."""
+    """Reads ahead on a thread. The task that writes the merged file runs alone, so a core is free."""
     return attempt.at_end.enter_context(closing(made_ahead(items, ITEMS_AHEAD)))
 
 
@@ -132,7 +132,7 @@ def _write_merged(attempt: Attempt, tables: Iterator[pa.Table]) -> None:
     attempt.commit.written = [merged.file]
 
 
-def _write_text(piece: ShuffleWriter, write: writers.Writer, tables: Iterable[pa.Table]) -> None:
+def _write_text(fragment: ShuffleWriter, write: writers.Writer, tables: Iterable[pa.Table]) -> None:
     """A text file is what its writer gives for no rows, and then the lines of each table."""
 
     def text_of(schema: pa.Schema, rows: Iterable[pa.Table]) -> pa.Buffer:
@@ -142,11 +142,11 @@ def _write_text(piece: ShuffleWriter, write: writers.Writer, tables: Iterable[pa
     header = None
     for table in tables:
         if header is None:
-            piece.write_segment(HEADER, header := text_of(table.schema, []))
-        piece.write_segment(ROWS, text_of(table.schema, [table])[len(header) :])
+            fragment.write_segment(HEADER, header := text_of(table.schema, []))
+        fragment.write_segment(ROWS, text_of(table.schema, [table])[len(header) :])
 
 
-def _segments(pieces: Iterable[StoredFile], section: int) -> Iterator[bytes]:
-    for piece in pieces:
-        with open_shuffle_file(*piece) as reader:
+def _segments(fragments: Iterable[StoredFile], section: int) -> Iterator[bytes]:
+    for fragment in fragments:
+        with open_shuffle_file(*fragment) as reader:
             yield from reader.segments(section)

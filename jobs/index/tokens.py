@@ -61,7 +61,7 @@ class Tokenizer:
                 raise FacereduceError(f"--stem takes one of {', '.join(Stemmer.algorithms())}") from None
 
     def tokens_of_words(self, words: pa.Array) -> WordTokens:
-        """Those of ASCII letters and digits alone, as most are, are one token each, and need no pattern."""
+        """A word of ASCII letters and digits is one token, so it skips the regular expression."""
         is_plain = pc.ascii_is_alnum(words).to_numpy(zero_copy_only=False)
         terms = pc.utf8_slice_codeunits(pc.ascii_lower(words.filter(is_plain)), 0, MAX_TERM)
         if self._language:

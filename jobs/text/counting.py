@@ -7,14 +7,14 @@ from facereduce.toolkit import PackedBytes, slices
 
 
 def count_words(text: bytes, starts: np.ndarray, ends: np.ndarray) -> pa.Table:
-    """`word` and `count`, of the ranges of UTF-8 that are not empty."""
+    """`word` and `count`, of these ranges of UTF-8. None may be empty."""
     lengths = ends - starts
     most_packed = 0 if b"\0" in text else 8  # a NUL could not be told from the padding
     is_long = lengths > most_packed
     packed = PackedBytes(text).at(starts, lengths)[~is_long]
     packed.sort()
-    firsts = np.flatnonzero(np.diff(packed, prepend=np.uint64(0)))  # which passes over the empty ranges
-    words = pa.array(packed[firsts].view("S8"), pa.binary()).view(pa.string())  # as bytes, each ends at its padding
+    firsts = np.flatnonzero(np.diff(packed, prepend=np.uint64(0)))
+    words = pa.array(packed[firsts].view("S8"), pa.binary()).cast(pa.string())  # as bytes, each ends at its padding
     short = {"word": words, "count": np.diff(firsts, append=len(packed))}
     long = pa.table({"word": slices(text, starts[is_long], ends[is_long])})
     counted = long.group_by("word", use_threads=False).aggregate([([], "count_all")])

@@ -9,8 +9,6 @@ from facereduce.jobs.text.batches import text_of
 from facereduce.jobs.text.counting import count_words
 from facereduce.toolkit import Output, contents_of, key_starts
 
-_IS_SPACE = np.isin(np.arange(256), list(b" \t\r\n\f"))
-
 
 class WordCount(Job):
     output_settings = Output(schema=pa.schema({"word": pa.string(), "count": pa.int64()}))
@@ -22,9 +20,9 @@ class WordCount(Job):
         lines = pc.binary_join_element_wise(text_of(batch).drop_null(), "", "\n")
         text = bytes(contents_of(lines))
         codes = np.frombuffer(text, np.uint8)
-        ends = np.flatnonzero(codes <= ord(" "))
-        ends = ends[_IS_SPACE[codes[ends]]]
-        return count_words(text, np.append(0, ends + 1)[:-1], ends)
+        is_space = (codes == ord(" ")) | ((codes >= ord("\t")) & (codes <= ord("\r")) & (codes != ord("\v")))
+        edges = np.flatnonzero(np.diff(is_space, prepend=True))  # each word's start, and then its end
+        return count_words(text, edges[::2], edges[1::2])
 
     def combine_batch(self, batch: pa.Table) -> pa.Table:
         return batch.group_by("word", use_threads=False).aggregate([("count", "sum")])

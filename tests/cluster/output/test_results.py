@@ -139,7 +139,7 @@ def test_records_that_the_engine_loses_fail_the_run(tmp_path, monkeypatch):
 
 
 def test_so_do_rows_that_the_shuffle_loses(tmp_path, monkeypatch):
-    monkeypatch.setattr("facereduce.cluster.tasks.reducing.read_section", lambda *_: [])
+    monkeypatch.setattr("facereduce.cluster.tasks.partition_rows.read_section", lambda *_: [])
     with pytest.raises(FacereduceError, match="wrote 1 rows for the reducers, who read 0"):
         run(Spells("one"), write(tmp_path / "in", "1"), tmp_path / "out", **HERE)
 

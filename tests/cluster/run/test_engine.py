@@ -189,6 +189,27 @@ def test_a_key_far_larger_than_memory_is_streamed(tmp_path, hold, is_streamed):
     assert total == 80_000_000 and (peak - before < total / 4) == is_streamed
 
 
+class GrowsOneValue(Job):
+    def map(self, key, line):
+        yield from [(line, []), ("hot", [line * 100])]
+
+    def combine(self, key, lists):
+        yield key, [text for texts in lists for text in texts]
+
+    def reduce(self, key, lists):
+        if key == "hot":
+            yield key, max(map(len, lists))
+
+
+def test_a_value_that_a_combiner_keeps_growing_is_spilled(tmp_path, monkeypatch):
+    monkeypatch.setattr("facereduce.cluster.shuffle.pairs.BATCH_BYTES", 50_000)
+    write(tmp_path / "in", "".join(f"{number % 500:010d}\n" for number in range(20_000)))
+    ((_, longest),) = run(
+        GrowsOneValue(), tmp_path / "in", tmp_path / "out", **HERE, sort_memory=10**6, split_size=10**7
+    )
+    assert 100 < longest < 3000  # of 1 kB each
+
+
 class Inverse(Job):
     def map(self, key, line):
         yield line, "first"

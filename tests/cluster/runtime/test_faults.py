@@ -28,5 +28,4 @@ def test_output_is_that_of_a_calm_run(rig, tmp_path, action, phase, keyed):
 @pytest.mark.parametrize(("action", "phase"), [("kill worker", "merge"), ("delete file", "reduce")])
 def test_so_it_is_where_sorting_and_merging_are_spread_over_the_nodes(rig, tmp_path, action, phase):
     check(rig, tmp_path, 1, action, phase, keyed=phase == "reduce", side_by_side=True)
-    phases = phases_of(tmp_path / "result.txt")
-    assert "sort" in phases and (phase == "reduce" or phases.count("merge") == 2)
+    assert ("sort" if phase == "reduce" else "fragments") in phases_of(tmp_path / "result.txt")

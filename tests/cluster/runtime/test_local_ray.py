@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from support import ROOT, SAMPLES, WordCount, cat, facereduce, json_lines, write
+from support import ROOT, SAMPLES, WordCount, cat, facereduce, json_lines, need, write
 
 from facereduce import FacereduceError, Job, Result, run
 
@@ -31,6 +31,22 @@ def test_a_small_input_uses_every_core_and_sets_up_once(portraits, tmp_path):
         write(portraits / f"{number}.jpg", "")
     pairs = set(run(Where(), portraits, tmp_path / "out", quiet=True))
     assert len(pairs) >= min(2, os.cpu_count()) and {setups for _, setups in pairs} == {1}
+
+
+class LooksForAReducer(WordCount):
+    def map(self, key, line):
+        raylet = next(parent for parent in psutil.Process().parents() if parent.name() == "raylet")
+        for _ in range(300):
+            with suppress(psutil.Error):
+                if any("".join(child.cmdline()).startswith("ray::Worker") for child in raylet.children()):
+                    return [("found", 1)]
+            time.sleep(0.1)
+        return []
+
+
+def test_a_reducer_starts_on_a_core_that_the_last_map_leaves_idle(tmp_path):
+    need(os.cpu_count() > 1, "it takes two cores")
+    assert dict(run(LooksForAReducer(), write(tmp_path / "in", "a"), tmp_path / "out", quiet=True)) == {"found": 1}
 
 
 def test_ray_listens_and_connects_on_loopback_only(tmp_path):

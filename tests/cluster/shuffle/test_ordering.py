@@ -2,7 +2,7 @@
 
 import math
 import random
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, count, pairwise
 
 import pyarrow as pa
 import pytest
@@ -11,16 +11,17 @@ from facereduce import FacereduceError
 from facereduce.cluster.formats.values import order_key
 from facereduce.cluster.shuffle import ordering
 from facereduce.cluster.shuffle.file import hash_partitions
-from facereduce.cluster.shuffle.python_keys import key_from, order_keys
+from facereduce.cluster.shuffle.held_pairs import HeldPairs
+from facereduce.cluster.shuffle.pairs import in_chunks
 from facereduce.cluster.shuffle.sorting import merged, sorted_tables
 
 
-def random_keys(chance, count):
+def random_keys(chance, size):
     alphabet = chance.choice([b"ab", b"\0", b"\0\1", b"0123456789\t", b"\x7f\x80\xff\0", bytes(range(256))])
     prefixes = [bytes(chance.choices(alphabet, k=chance.choice([0, 0, 7, 8, 30, 255, 300]))) for _ in range(3)]
     least, most = chance.choice([(0, 3), (0, 12), (8, 8), (5, 40)])
-    tails = [bytes(chance.choices(alphabet, k=chance.randint(least, most))) for _ in range(chance.choice([2, count]))]
-    return [chance.choice(prefixes[: chance.choice([1, 3])]) + chance.choice(tails) for _ in range(count)]
+    tails = [bytes(chance.choices(alphabet, k=chance.randint(least, most))) for _ in range(chance.choice([2, size]))]
+    return [chance.choice(prefixes[: chance.choice([1, 3])]) + chance.choice(tails) for _ in range(size)]
 
 
 @pytest.mark.parametrize("few_rows", [2, 50])
@@ -67,28 +68,45 @@ class Name(str):
     pass
 
 
-@pytest.mark.parametrize(
-    ("keys", "are_text"),
-    [
-        (["", "a", "é😀", "\4", "a"], True),
-        (["a", "a\0b"], False),
-        (["a", "\ud800"], False),
-        (["a", Name("b")], False),
-        ([0, -1, 7, 2**53, -(2**53)], False),
-        ([1, 2**53 + 1], False),
-        ([1, 1.0, True, None, math.nan, float("nan"), ("a", 1), b"a", "a"], False),
-    ],
-)
-def test_many_keys_get_the_orders_of_each(keys, are_text):
-    orders, found_text = order_keys(keys)
-    assert orders.to_pylist() == list(map(order_key, keys)) and found_text == are_text
-    held = [None] * len(keys) if are_text else keys
-    assert repr(list(map(key_from, held, orders.to_pylist()))) == repr(keys)
+KINDS_OF_KEYS = [
+    ["", "a", "é😀", "\4"],
+    ["a", "a\0b"],
+    ["a", "\ud800"],
+    ["a", Name("b")],
+    ["a", "b" * 100],
+    [0, -1, 1, 2**53, -(2**53)],
+    [1, 2**53 + 1],
+    [1, 1.0, True, None, math.nan, float("nan"), ("a", 1), b"a", "a"],
+]
+
+
+def held_pairs(chunks):
+    held = HeldPairs()
+    for keys in chunks:
+        [pairs] = in_chunks(zip(keys, count(held.count)))
+        held.add(pairs)
+    return held
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_pairs_are_grouped_as_by_order_key_whatever_kinds_of_keys_meet(seed):
+    chance, expected = random.Random(seed), {}
+    chunks = [chance.choices(kind, k=20) for kind in chance.choices(KINDS_OF_KEYS, k=chance.choice([1, 5]))]
+    for place, key in enumerate(chain(*chunks)):
+        expected.setdefault(order_key(key), (key, type(key), []))[2].append(place)
+    groups = held_pairs(chunks).grouped()
+    assert groups.sort_keys.to_pylist() == sorted(expected)
+    found = [(key, type(key), list(values)) for key, values in zip(groups.whole_keys(), groups.lists(), strict=True)]
+    assert repr(found) == repr([expected[sort_key] for sort_key in sorted(expected)])
+
+
+def test_a_long_key_is_held_once_however_often_it_is_yielded():
+    assert held_pairs([["x" * 100_000] * 1000]).weight < 10 << 20
 
 
 def test_a_list_is_no_key():
     with pytest.raises(FacereduceError, match=r"hashable, such as a tuple, not \[2\]"):
-        order_keys([(1,), [2]])
+        held_pairs([[(0,)], [(1,), [2], (3,)]])
 
 
 def test_the_default_partitioner_never_changes():

@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from contextlib import suppress
 
 import pyarrow as pa
 import pytest
@@ -10,6 +11,7 @@ from support import HERE, WordCount, phases_of, write
 from facereduce import Job, run
 from facereduce.cluster.run import map_side
 from facereduce.cluster.shuffle import runs
+from facereduce.cluster.shuffle.sorting import in_blocks
 from facereduce.toolkit import SplitJob, key_starts
 
 
@@ -116,6 +118,29 @@ def test_a_reducer_may_stop_early(tmp_path):
     lines = lines_file(tmp_path / "in")
     result = run(FirstKey(), tmp_path / "in", tmp_path / "out", **HERE, sort_memory=2000, split_size=900)
     assert list(result) == [(min(lines), None)]
+
+
+class CatchesAll(Lists):
+    def reduce(self, key, lines):
+        with suppress(Exception):
+            yield key, list(lines)
+
+
+def test_a_damaged_run_is_made_again_even_if_reduce_catches_the_error(tmp_path):
+    lines = [f"11{number}" for number in range(3000)]
+    options = HERE | {"sort_memory": 20_000, "split_size": 9000}
+    result = run(CatchesAll(), write(tmp_path / "in", "\n".join(lines)), tmp_path / "out", **options)
+    [part], damaged = result.parts(), max(tmp_path.glob("out/_facereduce/shuffle-*"))
+    part.location.delete()
+    data = bytearray(damaged.read_bytes())
+    data[len(data) // 2] ^= 1
+    damaged.write_bytes(data)
+    assert dict(run(CatchesAll(), tmp_path / "in", tmp_path / "out", **options)) == {"11": lines}
+
+
+def test_a_large_dictionary_is_not_written_again_for_every_row():
+    names = pa.DictionaryArray.from_arrays(list(range(200)), [f"{number:099}" for number in range(1000)])
+    assert len(list(in_blocks([pa.table({"name": names})], memory=64_000))) == 1
 
 
 def test_map_output_of_another_version_is_made_again(tmp_path, monkeypatch):

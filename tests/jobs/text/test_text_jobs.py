@@ -11,6 +11,7 @@ import subprocess
 import sys
 from collections import Counter
 
+import pyarrow as pa
 import pytest
 from support import HERE, cat, need, write
 
@@ -139,6 +140,11 @@ def test_words_of_any_length_are_counted(tmp_path, letters):
     text = "start " * 200 + "".join(word + chance.choice([" ", "  ", "\t", "\f", "\n", "\r\n\n"]) for word in words)
     result = run(WordCount(), write(tmp_path / "in", text), tmp_path / "out", **HERE)
     assert dict(result) == Counter(filter(None, words)) + Counter(start=200)
+
+
+def test_so_are_millions_of_distinct_words_in_one_line():
+    counted = WordCount().map_batch(pa.table({"value": [" ".join(map(str, range(10**7, 10**7 + 2_200_000)))]}))
+    assert len(counted) == 2_200_000 and counted["word"][-1].as_py().isdigit()
 
 
 def test_both_jobs_equal_hadoop(shared, tmp_path):
