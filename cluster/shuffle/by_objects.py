@@ -19,14 +19,13 @@ from facereduce.cluster.job.failures import fatal_hook
 from facereduce.cluster.job.job import defines
 from facereduce.cluster.shuffle.file import SpillWriter
 from facereduce.cluster.shuffle.grouping import Group, Grouping
-from facereduce.cluster.shuffle.held_pairs import Groups, HeldPairs
-from facereduce.cluster.shuffle.pairs import Chunk, Pairs, as_table, dumps, in_chunks
+from facereduce.cluster.shuffle.held_pairs import Groups, HeldPairs, cut_at
+from facereduce.cluster.shuffle.pairs import Chunk, Pairs, as_table, dumps_each, in_chunks
 from facereduce.cluster.shuffle.python_keys import key_from
-from facereduce.cluster.shuffle.sorting import ORDER, sorted_tables
+from facereduce.cluster.shuffle.sorting import ORDER, key_starts, sorted_tables
 
 MOSTLY_DISTINCT = 0.6  # keys for each pair
 ROWS_IN_MEMORY = 256  # so many of a hot key's rows fill `sort_memory`
-_Row = tuple[bytes, tuple[Any, list[Any]]]  # the sort key, and what was pickled: the key as it is held, and values
 
 
 class ByObjects(Grouping):
@@ -46,11 +45,13 @@ class ByObjects(Grouping):
             self._spill(tables, keys, writer)
 
     def _groups_for_rows(self, chunks: Iterable[Pairs]) -> Iterator[Groups]:
-        held = HeldPairs()
+        held, waits = HeldPairs(), True
         for pairs in chunks:
-            is_first = not held.count
             held.add(pairs)
-            if is_first and self._gain_little_by_waiting(held):
+            may_go_ungrouped = held.count == len(pairs.keys) and not held.has_slow_keys
+            if may_go_ungrouped and waits:
+                waits = self._gains_by_waiting(held)
+            if may_go_ungrouped and not waits:
                 yield held.ungrouped()
                 held = HeldPairs()
             elif held.weight >= self.memory and (held := self._combined(held)).weight >= self.memory // 2:
@@ -59,11 +60,11 @@ class ByObjects(Grouping):
         if (held := self._combined(held)).count:
             yield self._cut_into_rows(held)
 
-    def _gain_little_by_waiting(self, held: HeldPairs) -> bool:
-        """Values are pickled much faster while they are still in the processor's cache."""
-        if self.combines or held.has_slow_keys:
-            return False
-        return defines(self.job, "secondary_key") or held.share_of_distinct_keys() > MOSTLY_DISTINCT
+    def _gains_by_waiting(self, held: HeldPairs) -> bool:
+        """If few keys repeat, values are best pickled at once, while they are still in the processor's cache."""
+        if self.combines:
+            return True
+        return not defines(self.job, "secondary_key") and held.share_of_distinct_keys() < MOSTLY_DISTINCT
 
     def _combined(self, held: HeldPairs) -> HeldPairs:
         """A key that has only one value is left as it is."""
@@ -84,14 +85,14 @@ class ByObjects(Grouping):
         return held.grouped().cut(1 if defines(self.job, "secondary_key") else most)
 
     def _rows(self, groups: Groups) -> pa.Table:
-        sort_keys, keys = groups.sort_keys, groups.keys.tolist()
-        hashes = np.fromiter(map(zlib.crc32, sort_keys.to_pylist()), np.uint32, len(keys))
-        if defines(self.job, "secondary_key"):  # the sort then places each value, as it would the tuple of both keys
-            keys = list(groups.whole_keys())
-            secondary = pa.array(map(self._secondary_sort_key, keys, groups.values.tolist()), pa.binary())
-            sort_keys = pc.binary_join_element_wise(sort_keys, secondary, b"")
-        pickles = list(map(dumps, zip(keys, groups.lists(), strict=True)))
-        return pa.table({ORDER: sort_keys, "group": pa.array(pickles, pa.binary()), "hash": hashes})
+        pickles = dumps_each(lambda: zip(groups.keys.tolist(), groups.lists(), strict=True))
+        hashes = np.fromiter(map(zlib.crc32, groups.sort_keys.to_pylist()), np.uint32, len(pickles))
+        columns = {"key": groups.sort_keys, "pickle": pa.array(pickles, pa.binary()), "hash": hashes}
+        if not defines(self.job, "secondary_key"):
+            return pa.table(columns)
+        # The sort of the shuffle then places each value, as it would the tuple of both keys.
+        secondary = pa.array(map(self._secondary_sort_key, groups.whole_keys(), groups.values.tolist()), pa.binary())
+        return pa.table({ORDER: pc.binary_join_element_wise(groups.sort_keys, secondary, b"")} | columns)
 
     def _secondary_sort_key(self, key: Any, value: Any) -> bytes:
         try:
@@ -109,18 +110,18 @@ class ByObjects(Grouping):
         return sorted_tables(segments, self.memory)
 
     def reduce(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        return map(as_table, in_chunks(self.call_for_each_key("reduce", self._each_key(tables))))
-
-    def _each_key(self, tables: Iterable[pa.Table]) -> Iterator[Group]:
-        def without_secondary_key(row: _Row) -> bytes:
-            return order_key(row[1][0])
-
-        key_of, second = without_secondary_key if defines(self.job, "secondary_key") else itemgetter(0), itemgetter(1)
-        for sort_key, rows in groupby(chain.from_iterable(map(_unpickled, tables)), key_of):
-            of_key = map(second, rows)
-            key, first_values = next(of_key)
-            yield key_from(key, sort_key), chain(first_values, chain.from_iterable(map(second, of_key)))
+        return map(as_table, in_chunks(self.call_for_each_key("reduce", _each_key(tables))))
 
 
-def _unpickled(rows: pa.Table) -> Iterator[_Row]:
-    return zip(rows[ORDER].to_pylist(), map(pickle.loads, rows["group"].to_pylist()), strict=True)
+def _each_key(tables: Iterable[pa.Table]) -> Iterator[Group]:
+    """A key's rows may go on in further tables. They are unpickled only as its values are asked for."""
+    second = itemgetter(1)
+    for sort_key, in_each_table in groupby(chain.from_iterable(map(_pickles_by_key, tables)), itemgetter(0)):
+        rows = map(pickle.loads, chain.from_iterable(map(second, in_each_table)))
+        key, first_values = next(rows)
+        yield key_from(key, sort_key), chain(first_values, chain.from_iterable(map(second, rows)))
+
+
+def _pickles_by_key(rows: pa.Table) -> Iterator[tuple[bytes, list[bytes]]]:
+    starts = key_starts(rows.select(["key"]))
+    return zip(rows["key"].take(starts).to_pylist(), cut_at(starts, rows["pickle"].to_pylist()), strict=True)

@@ -45,8 +45,7 @@ class Groups(NamedTuple):
         """Of each group's values."""
         if len(self.values) == len(self.sizes):
             return zip(self.values.tolist())
-        edges = [0, *self.sizes.cumsum().tolist()]
-        return map(self.values.tolist().__getitem__, map(slice, edges, edges[1:]))
+        return cut_at(self.sizes.cumsum() - self.sizes, self.values.tolist())
 
 
 class HeldPairs:
@@ -120,6 +119,11 @@ class HeldPairs:
         except TypeError:
             unfit = keys[next(numbers) - 1 - self.count]
             raise FacereduceError(f"a key must be hashable, such as a tuple, not {unfit!r:.80}") from None
+
+
+def cut_at(starts: np.ndarray, items: list[Any]) -> Iterator[list[Any]]:
+    edges = [*starts.tolist(), len(items)]
+    return map(items.__getitem__, map(slice, edges, edges[1:]))
 
 
 def _objects(items: list[Any]) -> np.ndarray:

@@ -1,7 +1,8 @@
 """What per-record hooks yield, gathered into chunks of a few megabytes."""
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from facereduce.cluster.core.errors import FacereduceError
 from facereduce.cluster.formats.format import BATCH_BYTES
 from facereduce.cluster.formats.values import Pair, table_of_columns
 
+PROTOCOL = 5
 OBJECT_BYTES = 64  # roughly, what Python adds to a pair's content
 SAMPLE, MOST_UNWEIGHED = 32, 1024  # pairs
 
@@ -59,10 +61,18 @@ def as_table(chunk: Chunk) -> pa.Table:
     return chunk.table() if isinstance(chunk, Pairs) else chunk
 
 
+def dumps_each(values: Callable[[], Iterable[Any]]) -> list[bytes]:
+    """Without a call of Python's for each, unless one needs the care of `dumps`."""
+    try:
+        return list(map(pickle.dumps, values(), repeat(PROTOCOL)))
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return list(map(dumps, values()))
+
+
 def dumps(value: Any) -> bytes:
     try:
         try:
-            return pickle.dumps(value, 5)
+            return pickle.dumps(value, PROTOCOL)
         except (pickle.PicklingError, AttributeError):  # a class that was itself shipped by value
             from ray import cloudpickle
 

@@ -20,7 +20,8 @@ class WordCount(Job):
         lines = pc.binary_join_element_wise(text_of(batch).drop_null(), "", "\n")
         text = bytes(contents_of(lines))
         codes = np.frombuffer(text, np.uint8)
-        is_space = (codes == ord(" ")) | ((codes >= ord("\t")) & (codes <= ord("\r")) & (codes != ord("\v")))
+        is_space, controls = codes == ord(" "), np.flatnonzero(codes < ord(" "))
+        is_space[controls] = np.isin(codes[controls], list(b"\t\r\n\f"))
         edges = np.flatnonzero(np.diff(is_space, prepend=True))  # each word's start, and then its end
         return count_words(text, edges[::2], edges[1::2])
 
