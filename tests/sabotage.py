@@ -100,8 +100,8 @@ if __name__ == "__main__":
     options = {"workers": fault["workers"], "split_size": fault["split_size"], "stall_seconds": 4}
     options["record_seconds"] = 3 if fault["action"] == "hang" else None
     if fault["sorts_side_by_side"]:  # one reducer with more runs than it can merge, and a merged file in fragments
-        job.num_partitions, options["sort_memory"] = 1, 8000
-        runs.FAN_IN = 4
+        job.num_partitions = 4 if fault["action"] == "straggle" else 1  # a straggler is known by the others' times
+        options["sort_memory"], runs.FAN_IN = 8000, 4
     try:
         run(job, fault["input"], Path(fault["folder"], "result.txt"), **options)
     except FacereduceError as error:
