@@ -20,7 +20,7 @@ from facereduce.cluster.shuffle.file import ShuffleWriter, open_shuffle_file, re
 from facereduce.cluster.shuffle.sorting import sorted_by_column, sorted_tables, without_order
 from facereduce.cluster.tasks.attempt import Attempt, Task
 
-ITEMS_AHEAD = 4
+ITEMS_AHEAD, WORTH_A_THREAD_BYTES = 4, 1 << 20
 HEADER, ROWS = 0, 1  # the sections of a fragment, which is a shuffle file
 
 
@@ -116,6 +116,8 @@ class JoinTask(_MergingTask):
 
 def _ahead(attempt: Attempt, items: Iterator[Item]) -> Iterator[Item]:
     """Reads ahead on a thread. The task that writes the merged file runs alone, so a core is free."""
+    if sum(file.size for file in attempt.context.upstream) < WORTH_A_THREAD_BYTES:
+        return items
     return attempt.at_end.enter_context(closing(made_ahead(items, ITEMS_AHEAD)))
 
 

@@ -55,6 +55,7 @@ class AsTheyCome(Keyed):
 def numbers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("facereduce.cluster.shuffle.pairs.BATCH_BYTES", 2000)  # for many row groups
+    monkeypatch.setattr("facereduce.cluster.tasks.merging.WORTH_A_THREAD_BYTES", 0)
     chance = random.Random(0)
     write("in", "".join(f"{chance.randrange(1000) + (1000 if at > 700 else 0)}\n" for at in range(1500)))
 
